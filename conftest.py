@@ -1,0 +1,24 @@
+"""Options shared by the tests and the doctests."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent
+
+# Numba's cache misses edits to helpers in other files, so each state of the kernels has its own.
+_kernels = b"".join(path.read_bytes() for path in sorted(ROOT.glob("gpu_cascade/kernels/**/*.py")))
+_cache = ROOT / ".pytest_cache" / "numba" / hashlib.sha256(_kernels).hexdigest()[:16]
+os.environ.setdefault("NUMBA_CACHE_DIR", str(_cache))
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="where the plain torch path is tested")
+    parser.addoption("--data", type=Path, help="the folder of real data; its tests skip without it")

@@ -1,0 +1,55 @@
+"""Find where a cascade started."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import stopping as stopping
+    from .balls import ball_sum as ball_sum
+    from .cascade import Cascade as Cascade
+    from .errors import InputError as InputError
+    from .lattice import Lattice as Lattice
+    from .montecarlo import monte_carlo as monte_carlo
+    from .posterior import Posterior as Posterior
+    from .recorded import locate as locate
+    from .results import Trials as Trials
+    from .signals import Bernoulli as Bernoulli
+    from .signals import Distributions as Distributions
+    from .signals import Gaussian as Gaussian
+    from .signals import LogRatio as LogRatio
+    from .signals import Poisson as Poisson
+    from .tracker import SourceTracker as SourceTracker
+
+__version__ = "0.1.0"
+
+# Each name loads on first use, so that the command starts without importing torch.
+_MODULES = {
+    "Bernoulli": "signals",
+    "Cascade": "cascade",
+    "Distributions": "signals",
+    "Gaussian": "signals",
+    "InputError": "errors",
+    "Lattice": "lattice",
+    "LogRatio": "signals",
+    "Poisson": "signals",
+    "Posterior": "posterior",
+    "SourceTracker": "tracker",
+    "Trials": "results",
+    "ball_sum": "balls",
+    "locate": "recorded",
+    "monte_carlo": "montecarlo",
+    "stopping": "stopping",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f".{_MODULES[name]}", __name__)
+    globals()[name] = module if name == _MODULES[name] else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

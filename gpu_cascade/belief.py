@@ -1,0 +1,105 @@
+"""Bayes' rule over the candidate sources, for the tracker and for Monte Carlo."""
+
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .devices import CPU, as_tensor, require_memory, to_widest, widest_float
+from .errors import InputError
+from .kernels.regions import Region
+from .kernels.specs import PEAK, Balls, Draws, Evidence, Fields, Kernels
+from .lattice import Lattice
+
+
+def outlier_threshold(device: torch.device) -> float:
+    """The log-likelihood ratio beyond which a reading would drown others in a sum."""
+    return 2.0**16 if widest_float(device) == torch.float64 else 2.0**8
+
+
+class Belief(NamedTuple):
+    """Unnormalised log posteriors, packed on the region where the prior is not zero.
+
+    They are `fine + coarse`. `coarse` holds the whole-number part of any outlying ratios, so
+    that sources whose balls hold the same outliers are still told apart by the other readings.
+    """
+
+    weights: Fields
+    table: Tensor  # of moments; for a prior, only its first column
+    fine: Tensor
+    coarse: Tensor | None = None
+
+    @staticmethod
+    def summarised(
+        fine: Fields, coarse: Tensor | None, kernels: Kernels, dtype: torch.dtype
+    ) -> "Belief":
+        weights = fine if coarse is None else Fields(fine.values + coarse, fine.region)
+        return Belief(weights, kernels.moments(weights, dtype), fine.values, coarse)
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Belief":
+        """The belief with one change made to each of its tensors."""
+        fine, coarse = change(self.fine), None if self.coarse is None else change(self.coarse)
+        values = fine if coarse is None else change(self.weights.values)
+        return Belief(Fields(values, self.weights.region), change(self.table), fine, coarse)
+
+    def absorb(
+        self, space: Lattice, evidence: Evidence, radius: int, kernels: Kernels, dtype: torch.dtype
+    ) -> "Belief":
+        """Add to each source's log weight the ratios of the readings within `radius` of it."""
+        (ratios, cells), region, coarse = evidence.fields, self.weights.region, self.coarse
+        if radius >= space.diameter:  # every source would gain the same
+            fine = Fields(self.fine.expand(len(ratios), -1), region)
+            return Belief.summarised(fine, coarse, kernels, dtype)
+
+        balls = Balls.between(cells, region, space.periods, radius)
+        if evidence.bound > (threshold := outlier_threshold(ratios.device)):
+            outliers = ratios.detach().round().where(ratios.abs() > threshold, 0)
+            sums = kernels.ball_sum(cells.unpack(outliers.to(self.fine.dtype), 0), balls)
+            coarse = region.pack(sums) + (0 if coarse is None else coarse)
+            coarse = coarse.masked_fill(self.fine == -inf, -inf)
+            coarse -= coarse.amax(1, keepdim=True)
+            if coarse.isnan().any():
+                raise InputError(
+                    f"log-likelihood ratios of {evidence.bound:.3g} overflow their sum"
+                )
+            evidence = Evidence(Fields(ratios - outliers, cells), threshold)
+        before, peak = Fields(self.fine, region), self.table[:, PEAK].detach()
+        fine = Fields(kernels.accumulate(before, peak, evidence, balls, dtype), region)
+        return Belief.summarised(fine, coarse, kernels, dtype)
+
+    def advance(self, rows: Tensor, draws: Draws, kernels: Kernels) -> "Belief":
+        """`absorb` for some rows, of ratios that are drawn on the spot and hold no outliers."""
+        region = self.weights.region
+        balls = Balls.between(draws.region, region, draws.periods, draws.radius)
+        fine, table = kernels.advance(self.weights, self.table, rows, draws, balls)
+        return Belief(Fields(fine, region), table, fine)
+
+
+def prior_belief(space: Lattice, prior: Tensor | None) -> tuple[Belief, torch.Size]:
+    """The belief before any reading, from a mask or weights, and its batch shape."""
+    if prior is None:
+        require_memory(f"a posterior on {space}", 24 * space.size)
+        batch, region = torch.Size(), Region.whole(space.shape)
+        values = torch.zeros(1, region.size, dtype=torch.float64, device=CPU)
+    else:
+        prior = as_tensor("prior", prior)
+        batch = space.batch_shape("prior", prior.shape)
+        require_memory(f"a posterior on {space}", 32 * prior.numel(), prior.device)
+        weights = prior.reshape(-1, *space.shape)
+        if not (weights.dtype == torch.bool or (weights.isfinite() & (weights >= 0)).all()):
+            raise InputError("prior weights must be finite and not negative")
+        region = support(weights != 0, "the prior is empty: it gives no site any weight")
+        weights = to_widest(region.take(weights), prior.device)
+        zero = weights == 0  # kept out of the logarithm, whose gradient there is not finite
+        values = weights.masked_fill(zero, 1).log().masked_fill(zero, -inf)
+        values = values - values.detach().amax(1, keepdim=True)
+    return Belief(Fields(values, region), values.new_zeros(len(values), 1), values), batch
+
+
+def support(masks: Tensor, complaint: str) -> Region:
+    """The region around the true sites of masks [fields, *lattice], none of which may be empty."""
+    if not masks.flatten(1).any(1).all():
+        raise InputError(complaint)
+    return Region.around(masks.any(0).cpu().numpy())

@@ -1,0 +1,110 @@
+"""Simulated cascades, and the noisy frames they give."""
+
+from collections.abc import Iterator
+from math import prod
+
+import torch
+from torch import Tensor
+
+from . import kernels
+from .devices import require_memory, resolve_device
+from .errors import real_number, whole_number
+from .kernels import Backend
+from .kernels.keys import trial_keys, words
+from .kernels.plain.noise import within
+from .kernels.regions import Region
+from .kernels.specs import Draws, Kernels
+from .lattice import Lattice, Sites
+from .signals import Parametric, Signal, SignalLike, as_signal
+from .tracker import radius_at
+
+_FRAME_BYTES = 48
+
+
+class Cascade:
+    """A cascade from each of the sources [*batch, ndim], read through a signal.
+
+    A frame depends only on the seed, its time, and its source's place in the batch. The device
+    follows `source` unless given.
+
+    >>> from gpu_cascade import Bernoulli
+    >>> cascade = Cascade(Lattice(7), Bernoulli(1e-9, 1 - 1e-9), source=(2,), seed=0)
+    >>> torch.stack(list(cascade.frames(3)))
+    tensor([[0., 0., 1., 0., 0., 0., 0.],
+            [0., 1., 1., 1., 0., 0., 0.],
+            [1., 1., 1., 1., 1., 0., 0.]])
+    """
+
+    def __init__(
+        self,
+        space: Lattice,
+        signal: SignalLike,
+        source: Sites,
+        *,
+        seed: int = 0,
+        speed: float = 1.0,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype = torch.float32,
+        backend: Backend = "auto",
+    ) -> None:
+        self.space, self.signal = space, as_signal(signal, space.shape)
+        sites = space.sites(source)
+        self.source = sites.to(
+            sites.device if device is None else resolve_device(device), copy=True
+        )
+        self.speed, self.dtype = real_number("speed", speed, 0), dtype
+        self._kernels = kernels.pick(backend, self.source.device)
+        self._keys = trial_keys(seed, range(prod(sites.shape[:-1]))).to(self.source.device)
+
+    def affected(self, time: int) -> Tensor:
+        """The mask of the sites reached by `time`: [*batch, *lattice]."""
+        return self.space.ball(self.source, self._radius(time))
+
+    def frame(self, time: int) -> Tensor:
+        """The readings at `time`: [*batch, *lattice]."""
+        space, radius = self.space, self._radius(time)
+        require_memory(
+            "this frame", _FRAME_BYTES * len(self._keys) * space.size, self.source.device
+        )
+        keys, sources = words(self._keys, time), self.source.reshape(-1, space.ndim)
+        region = Region.whole(space.shape)
+        values = draw_readings(space, self.signal, keys, sources, radius, region, self._kernels)
+        shape = self.source.shape[:-1] + space.shape + self.signal.event_shape
+        return values.to(self.dtype).reshape(shape)
+
+    def frames(self, count: int) -> Iterator[Tensor]:
+        """The frames at times 0 to count - 1, made one at a time."""
+        return map(self.frame, range(whole_number("count", count)))
+
+    def _radius(self, time: int) -> int:
+        return min(radius_at(whole_number("time", time), self.speed), self.space.diameter)
+
+
+def draw_readings(
+    space: Lattice,
+    signal: Signal,
+    keys: Tensor,
+    sources: Tensor,
+    radius: int,
+    region: Region,
+    chosen: Kernels,
+) -> Tensor:
+    """One frame on a region for each key: [fields, *sites, *event], in the widest float.
+
+    Sites are packed, except that a per-site signal without a law needs and gives whole lattices.
+    """
+    law = signal.law(space.shape, keys.device)
+    if law is not None and isinstance(signal, Parametric):
+        terms = region.restrict(law.terms, space.shape).clone()
+        terms[-3:] = terms.new_tensor([[0], [1], [0]])  # z itself, not its ratio
+        z = chosen.draw(
+            Draws(keys, sources, radius, space.periods, law._replace(terms=terms), region)
+        )
+        origin, scale = region.restrict(signal.units(space.shape, keys.device), space.shape)
+        return origin + scale * z.to(scale.dtype)
+
+    affected = within(region, sources, space.periods, radius)
+    affected = affected.unflatten(1, space.shape) if signal.site_shape else affected
+    generator = torch.Generator(keys.device)
+    pairs = zip(affected, keys.tolist(), strict=True)
+    return torch.stack([signal.sample(mask, generator.manual_seed(key)) for mask, key in pairs])

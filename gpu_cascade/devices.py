@@ -1,0 +1,79 @@
+"""Where tensors live, in what precision, and whether they fit."""
+
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from .errors import InputError
+
+CPU = torch.device("cpu")
+
+_ALWAYS_FITS = 2**26
+
+
+def resolve_device(device: torch.device | str | None) -> torch.device:
+    """The device asked for, which must exist; for None, CUDA if there is one, else the CPU."""
+    if device is None:
+        return torch.device("cuda") if torch.cuda.is_available() else CPU
+    try:
+        chosen = torch.device(device)
+    except RuntimeError:
+        raise InputError(f"unknown device {device!r}; use cpu, cuda, cuda:N or mps") from None
+    if chosen.type == "cpu":
+        return CPU
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    present = accelerator is not None and accelerator.type == chosen.type
+    count = torch.accelerator.device_count() if present else 0
+    if (chosen.index or 0) >= count:
+        raise InputError(f"device {chosen} is not available: found {count} {chosen.type} devices")
+    return chosen
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def to_widest(tensor: Tensor, device: torch.device) -> Tensor:
+    """Move a tensor and widen it, without ever holding float64 where there is none."""
+    dtype = widest_float(device)
+    return tensor.to(device).to(dtype) if dtype == torch.float64 else tensor.to(dtype).to(device)
+
+
+def as_tensor(name: str, values: Any) -> Tensor:
+    """A real tensor from a tensor, an array or nested lists. Masked entries become NaN."""
+    if not isinstance(values, Tensor):
+        try:
+            if isinstance(values, np.ma.MaskedArray):
+                values = np.where(values.mask, np.float32("nan"), values.data)
+            array = np.asarray(values)
+            values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CW"))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if values.is_complex():
+        raise InputError(f"{name} must be real, got {values.dtype}")
+    return values  # type: ignore[no-any-return]
+
+
+def broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(shape), reversed(onto), strict=False)
+    return len(shape) <= len(onto) and all(own in (1, other) for own, other in pairs)
+
+
+def free_memory(device: torch.device) -> int:
+    """Bytes that new tensors can take. Other devices than CUDA share the host's memory."""
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def require_memory(job: str, size: int, device: torch.device = CPU) -> None:
+    """Refuse a job of `size` bytes before it allocates them."""
+    if size > _ALWAYS_FITS and size > (free := free_memory(device)):
+        raise InputError(
+            f"{job} needs about {size / 2**30:,.1f} GiB of memory, "
+            f"but {device} has {free / 2**30:,.1f} GiB free"
+        )

@@ -1,0 +1,55 @@
+"""A few array primitives, and the one place that picks their implementation."""
+
+from functools import cache
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from ..errors import InputError
+from . import plain
+from .specs import Kernels
+
+Backend = Literal["auto", "torch", "numba"]
+
+
+def check(backend: Backend) -> Backend:
+    if backend not in ("auto", "torch", "numba"):
+        raise InputError(f"backend must be 'auto', 'torch' or 'numba', got {backend!r}")
+    return backend
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether operations on a tensor are being recorded or intercepted, not simply run."""
+    return (
+        torch.compiler.is_compiling()
+        or type(tensor) not in (Tensor, torch.nn.Parameter)
+        or torch._C._is_tracing()
+    )
+
+
+def is_bare(tensor: Tensor) -> bool:
+    """Whether torch has no use for the operations on a tensor: no gradient, vmap or tracing."""
+    return not (
+        is_traced(tensor)
+        or (tensor.requires_grad and torch.is_grad_enabled())
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
+@cache
+def _numba_kernels() -> Kernels:
+    from . import cpu
+
+    return cpu
+
+
+def pick(backend: Backend, device: torch.device, *inputs: Tensor) -> Kernels:
+    """The kernels for work on `inputs`: by default Numba's, if torch need not see that work."""
+    if check(backend) != "torch" and device.type == "cpu" and all(map(is_bare, inputs)):
+        return _numba_kernels()
+    if backend == "numba":
+        raise InputError("backend 'numba' runs only on the CPU, and without gradients")
+    return plain

@@ -1,0 +1,120 @@
+"""Random fields from counter-based bits: the same ones as the plain form, up to rounding."""
+
+from math import pi
+from typing import Any
+
+import numpy as np
+
+from .. import keys
+from ..keys import BUNDLE, NEGLIGIBLE_MASS
+from ..specs import Family
+from .elementary import cos_and_sin, exp, log
+from .simd import (
+    LANES,
+    any_lane,
+    inline,
+    kernel,
+    lanes,
+    load,
+    sqrt,
+    store,
+    store_until,
+    term,
+    vector,
+    where,
+)
+
+assert BUNDLE == LANES
+
+_NORMAL, _BERNOULLI = int(Family.NORMAL), int(Family.BERNOULLI)
+_MEAN, _STD, _A, _B, _C = 0, 2, 4, 5, 6
+_word = inline(keys.word)
+
+
+def make_room(cells: int) -> Any:
+    """One thread's work array."""
+    return np.empty(cells + 3 * LANES, np.float32)
+
+
+@inline
+def _uniform(bits: Any) -> Any:
+    return vector(bits & (2**31 - 1), np.float32) * 2.0**-31 + 2.0**-32
+
+
+@kernel
+def _fill(key: int, cells: int, family: int, variates: Any) -> None:
+    """Standard normals for the normal family, and uniforms for the others."""
+    counters = vector(lanes(), np.int64)
+    for k in range(0, cells, 2 * LANES):
+        bits = _word(key, counters)
+        counters += LANES
+        high = vector(bits >> 32, np.int32)
+        first, second = _uniform(high), _uniform(vector(bits, np.int32))
+        if family == _NORMAL:
+            length = sqrt(log(first) * -2)
+            cosine, sine = cos_and_sin((second - 0.5) * pi)
+            first, second = where(high < 0, 0 - length, length) * cosine, length * sine
+        store(variates, k, first)
+        store(variates, k + LANES, second)
+
+
+@inline
+def _poisson_quantile(level: Any, rate: Any, limit: int) -> Any:
+    mass = below = exp(0 - rate)
+    count = vector(0, level)
+    for k in range(1, limit + 1):
+        mass = mass * rate * (1 / k)
+        further = (below < level) & ((mass > NEGLIGIBLE_MASS) | (rate > k))
+        if not any_lane(further):
+            break
+        count, below = where(further, count + 1, count), below + mass
+    return count
+
+
+@kernel
+def _transform(variates: Any, start: int, stop: int, inside: int, law: Any, out: Any) -> None:
+    terms, family, limit = law
+    for k in range(start, stop, LANES):
+        variate, mean = load(variates, k), term(terms, _MEAN + inside, k)
+        if family == _NORMAL:
+            z = mean + term(terms, _STD + inside, k) * variate
+        elif family == _BERNOULLI:
+            z = where(variate < mean, vector(1, mean), 0)
+        else:
+            z = _poisson_quantile(variate, mean, limit)
+        value = (term(terms, _A, k) * z + term(terms, _B, k)) * z + term(terms, _C, k)
+        store_until(out, k, stop, value)
+
+
+@inline
+def _gap(a: int, b: int, period: int) -> int:
+    return min(abs(a - b), period - abs(a - b)) if period else abs(a - b)
+
+
+@kernel
+def draw_field(key: int, source: Any, law: Any, layout: Any, variates: Any, out: Any) -> None:
+    """Draw every cell by the outer law, then redo the ball by the inner one."""
+    radius, periods, runs, outline = layout
+    _fill(key, len(out), law[1], variates)
+    _transform(variates, 0, len(out), 0, law, out)
+    for i in range(outline[1, 0]):
+        left = radius - _gap(outline[0, 0] + i, source[0], periods[0])
+        for j in range(outline[1, 1] if left >= 0 else 0):
+            reach = left - _gap(outline[0, 1] + j, source[1], periods[1])
+            if reach < 0:
+                continue
+            row = i * outline[1, 1] + j
+            start, stop = runs[row, 0], runs[row + 1, 0]
+            middle = start + source[2] - outline[0, 2] - runs[row, 1]
+            for lap in range(-1, 2) if periods[2] else range(1):
+                centre = middle + lap * periods[2]
+                first, last = max(centre - reach, start), min(centre + reach + 1, stop)
+                _transform(variates, first, last, 1, law, out)
+
+
+@kernel
+def draw_fields(
+    first: int, last: int, keys: Any, sources: Any, law: Any, layout: Any, variates: Any, out: Any
+) -> None:
+    for item in range(first, last):
+        draw_field(keys[item], sources[item], law, layout, variates, out[item])

@@ -1,0 +1,132 @@
+"""Lays a field out as a padded stream, picks its filter, and packs both for the kernel."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain, pairwise
+from math import comb, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..regions import box_shape, in_three_axes, relative_box
+from ..specs import Balls, raster_strides
+from . import filters
+from .simd import LANES
+
+BLOCK = 1024
+"""Cells that pass through all the stages together, few enough to stay in the L1 cache."""
+
+_STENCIL_RADIUS = 3
+# A clipped ball has about this many times the taps of a whole one.
+_CLIPPING_COST = 3
+
+NEVER = 2**60
+TAPS = 2 * filters.GROUP
+
+STAGE = np.dtype(
+    [(name, np.int64) for name in ("start", "size", "overlap", "subtracts", "short")]
+    + [(name, np.int64, (TAPS,)) for name in ("source", "delay")]
+)
+"""The ring buffer that holds a stage's recent past, and its two groups of taps.
+
+A short stage uses only three taps of its first group and two of its second.
+"""
+
+VIEW = np.dtype(
+    [("origin", np.int64)]
+    + [(name, np.int64, (3,)) for name in ("stride", "start", "count", "size")]
+)
+"""Where a block of a box lies in the stream. Indices outside `size` wrap around."""
+
+
+class Plan(NamedTuple):
+    stages: NDArray[Any]  # STAGE [stages]
+    views: NDArray[Any]  # VIEW [strips, 2]: of the field, of the sums
+    scratch: int  # cells in all the rings
+    spans: int  # unbroken pieces of a view, at most
+    ball: int  # cells in a ball, at most
+    cancels: bool  # whether it subtracts, and so needs exact arithmetic
+
+
+@lru_cache(maxsize=1024)
+def plan(balls: Balls, strips: int) -> Plan:
+    """The plan that sums one field as up to `strips` independent parts."""
+    radius, every = balls.radius, range(len(balls.shape))
+    offsets = [balls.offsets(axis) for axis in every]
+    axes = [axis for axis in every if balls.shape[axis] > 1] or [0]
+    whole = [range(-radius, radius + 1) if axis in axes else offsets[axis] for axis in every]
+    ball = sum(2**k * comb(len(axes), k) * comb(radius, k) for k in range(len(axes) + 1))
+    ball = min(ball, prod(map(len, offsets)))
+
+    cancels = radius > _STENCIL_RADIUS
+    if cancels and _whole_balls_serve(balls, offsets, whole):
+        offsets = whole
+    shape = balls.padded(offsets)
+    strides = raster_strides(shape)
+    steps = [strides[axis] for axis in axes], [offsets[axis] for axis in axes]
+    if not cancels:
+        chosen = filters.stencil(*steps, radius)
+    elif offsets == whole and len(axes) == 2:
+        chosen = filters.diamond(steps[0][0], radius)
+    elif offsets == whole and len(axes) == 3:
+        chosen = filters.octahedron(strides[0], strides[1], radius)
+    else:
+        chosen = filters.clipped_ball(*steps, radius)
+
+    stages, scratch = _pack(chosen)
+    parts = _split(balls, axes[0], strips)
+    views = [_views(balls, part, offsets, strides, chosen.latency) for part in parts]
+    spans = (3 if balls.wraps[-1] else 1) * prod(shape[:-1]) + prod(shape) // BLOCK + 3
+    return Plan(stages, np.array(views, VIEW), scratch, spans, ball, cancels)
+
+
+def _whole_balls_serve(balls: Balls, offsets: list[range], whole: list[range]) -> bool:
+    """Whether padding can stand in for clipping: never once a ball meets itself on a torus."""
+    if offsets == whole:
+        return True
+    if any(wraps and a != b for wraps, a, b in zip(balls.wraps, offsets, whole, strict=True)):
+        return False
+    return prod(balls.padded(whole)) <= _CLIPPING_COST * prod(balls.padded(offsets))
+
+
+def _pack(chosen: filters.Filter) -> tuple[NDArray[Any], int]:
+    history = [0] * len(chosen.stages)
+    for stage, delay, _ in chain(*chosen.stages):
+        history[stage] = max(history[stage], delay)
+    unused = [filters.Tap(0, NEVER, 1)] * filters.GROUP
+    stages, end = [], BLOCK + LANES  # the first block stays zero, for taps with nothing to read
+    for taps, past in zip(chosen.stages, history, strict=True):
+        first, second = filters.by_sign(taps)
+        subtracts = bool(second)
+        if not subtracts:
+            half = (len(taps) + 1) // 2
+            first, second = taps[:half], taps[half:]
+        short = len(first) <= 3 and len(second) <= 2
+        sources, delays, _ = zip(*first, *unused[len(first) :], *second, *unused[len(second) :])
+        overlap = min(-(-past // LANES) * LANES, BLOCK)
+        size = BLOCK if past < BLOCK else -(-past // BLOCK) * BLOCK + BLOCK
+        stages.append((end + overlap, size, overlap, subtracts, short, sources, delays))
+        end += overlap + size + LANES
+    return np.array(stages, STAGE), end
+
+
+def _split(balls: Balls, axis: int, strips: int) -> list[Balls]:
+    before, rows, after = balls.centres[:axis], balls.centres[axis], balls.centres[axis + 1 :]
+    strips = min(strips, len(rows))
+    cuts = pairwise(len(rows) * k // strips for k in range(strips + 1))
+    return [balls._replace(centres=(*before, rows[a:b], *after)) for a, b in cuts]
+
+
+def _views(
+    balls: Balls, part: Balls, offsets: list[range], strides: list[int], latency: int
+) -> list[tuple[Any, ...]]:
+    def view(origin: int, box: Sequence[range], shape: Sequence[int]) -> tuple[Any, ...]:
+        start, count = [axis.start for axis in box], [len(axis) for axis in box]
+        return origin, *map(in_three_axes, (strides, start, count, shape), (0, 0, 1, 1))
+
+    read = [part.reach(axis, steps)[1] for axis, steps in enumerate(offsets)]
+    ahead = relative_box(part.centres, tuple(read))
+    origin = latency + sum(axis.start * by for axis, by in zip(ahead, strides, strict=True))
+    written = relative_box(part.centres, balls.centres)
+    return [view(0, read, balls.shape), view(origin, written, box_shape(balls.centres))]

@@ -1,0 +1,61 @@
+"""Passes over raw fields: their range, and their log-likelihood ratios."""
+
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from ..specs import Domain
+from .simd import (
+    LANES,
+    absolute,
+    inline,
+    kernel,
+    larger,
+    largest_lane,
+    load_until,
+    rint,
+    smaller,
+    smallest_lane,
+    store_until,
+    term,
+    vector,
+    where,
+)
+
+_REAL, _BINARY = int(Domain.REAL), int(Domain.BINARY)
+
+
+@inline
+def _magnitude(x: Any) -> Any:
+    """|x|, with infinity for NaN."""
+    return smaller(absolute(x), inf)
+
+
+@kernel
+def magnitudes(first: int, last: int, values: Any) -> tuple[float, float]:
+    """The largest magnitude in a stretch of values, and the smallest that is not zero."""
+    largest, smallest = vector(0, values), vector(inf, values)
+    for k in range(first, last, LANES):
+        size = _magnitude(load_until(values, k, last, 0))
+        largest, smallest = larger(size, largest), smaller(where(size > 0, size, inf), smallest)
+    return largest_lane(largest), smallest_lane(smallest)
+
+
+@kernel
+def weigh(first: int, last: int, readings: Any, terms: Any, domain: int, out: Any) -> float:
+    """Apply a quadratic to a stretch of the flattened readings. Returns the largest magnitude."""
+    cells, largest = readings.shape[1], vector(0, out)
+    for item in range(first // cells, (last - 1) // cells + 1):
+        field, ratios, stop = readings[item], out[item], min(last - item * cells, cells)
+        for k in range(max(first - item * cells, 0), stop, LANES):
+            reading = load_until(field, k, stop, np.nan)
+            z = vector(reading, terms) - term(terms, 0, k)
+            ratio = vector((term(terms, 1, k) * z + term(terms, 2, k)) * z + term(terms, 3, k), out)
+            if domain != _REAL:
+                nearest = smaller(larger(rint(reading), 0), 1.0 if domain == _BINARY else inf)
+                ratio = where(reading == nearest, ratio, inf)
+            ratio = where(reading == reading, ratio, 0)  # noqa: PLR0124
+            largest = larger(_magnitude(ratio), largest)
+            store_until(ratios, k, stop, ratio)
+    return largest_lane(largest)  # type: ignore[no-any-return]

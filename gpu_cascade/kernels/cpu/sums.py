@@ -1,0 +1,168 @@
+"""Runs a ball-sum filter over a field, block by block.
+
+Filters that subtract run in fixed point. Integer sums are exact even when a running sum
+overflows, so nothing leaks out of a ball, and the result does not depend on how a field is split
+among threads.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
+
+from .plans import BLOCK, NEVER, TAPS, Plan
+from .simd import LANES, inline, kernel, load, load_until, rint, store, store_until, vector
+
+POSITION, PLACE, LENGTH = range(3)
+"""The columns of a span: a piece of a packed array that lies within one block of the stream."""
+
+
+@inline
+def _wrap(index: int, size: int) -> int:
+    return index + size if index < 0 else index - size if index >= size else index
+
+
+@kernel
+def _find_spans(view: Any, runs: Any, spans: Any) -> int:
+    """List a view's spans in stream order, then one that never comes. Returns where they end."""
+    used, next_position, next_place = 0, -1, -1
+    left, columns = view.start[2], view.size[2]
+    right = left + view.count[2]
+    for i in range(view.count[0]):
+        plane = _wrap(view.start[0] + i, view.size[0]) * view.size[1]
+        for j in range(view.count[1]):
+            row = plane + _wrap(view.start[1] + j, view.size[1])
+            edge = view.origin + i * view.stride[0] + j * view.stride[1] - left
+            first = runs[row, 1] - (columns if left < 0 else 0)
+            while first < right:  # once, but for each lap of a torus
+                k, stop = max(first, left), min(first + runs[row + 1, 0] - runs[row, 0], right)
+                while k < stop:
+                    position, place = edge + k, runs[row, 0] + k - first
+                    length = min(stop - k, BLOCK - position % BLOCK)
+                    if position != next_position or place != next_place or position % BLOCK == 0:
+                        spans[used, POSITION], spans[used, PLACE] = position, place
+                        spans[used, LENGTH] = 0
+                        used += 1
+                    spans[used - 1, LENGTH] += length
+                    k, next_position, next_place = k + length, position + length, place + length
+                first += columns
+    spans[used, POSITION] = NEVER
+    return next_position
+
+
+@kernel
+def _find_taps(stages: Any, number: int, position: int, cursors: Any) -> Any:
+    """Where each of a stage's taps reads the current block."""
+    stage, reads = stages[number], cursors[len(stages) :]
+    for tap in range(TAPS):
+        source, delay = stages[stage.source[tap]], stage.delay[tap]
+        at = cursors[stage.source[tap]] - delay
+        at += source.start if at > -BLOCK else source.start + source.size
+        reads[tap] = at if delay < position + BLOCK else 0
+    return to_fixed_tuple(reads, TAPS)
+
+
+@inline
+def _add_taps(scratch: Any, reads: Any, subtracts: int, short: int, k: int) -> Any:
+    first = load(scratch, reads[0] + k) + load(scratch, reads[1] + k) + load(scratch, reads[2] + k)
+    second = load(scratch, reads[4] + k) + load(scratch, reads[5] + k)
+    if not short:
+        first += load(scratch, reads[3] + k)
+        second += load(scratch, reads[6] + k) + load(scratch, reads[7] + k)
+    return first - second if subtracts else first + second
+
+
+@kernel
+def _open_block(stage: Any, cursor: int, position: int, scratch: Any) -> int:
+    """Where a stage writes its next block. Taps cross a ring's seam through a copy of its end."""
+    start, size = stage.start, stage.size
+    if cursor == 0:
+        for k in range(start - stage.overlap, start, LANES):
+            store(scratch, k, load(scratch, k + size) if position else vector(0, scratch))
+    return start + cursor  # type: ignore[no-any-return]
+
+
+@inline
+def _digit(x: Any, step: float, above: float) -> Any:
+    """The part of x below the place value `above`, in units of `step`. Zero means no limit."""
+    if above:
+        x -= rint(x * (1 / above)) * above
+    return rint(x * (1 / step)) if step else x
+
+
+@kernel
+def sum_field(
+    field: Any, step: float, above: float, base: Any, shift: float, out: Any, machine: Any
+) -> None:
+    """out = base - shift + the ball sums of one digit of a field. An empty base counts as zero."""
+    stages, sources, targets, end, scratch, cursors = machine
+    final, source, target = len(stages) - 1, 0, 0
+    for number in range(final):
+        cursors[number] = 0
+    for position in range(0, end, BLOCK):
+        length = min(BLOCK, end - position)
+        here = _open_block(stages[0], cursors[0], position, scratch)
+        for k in range(0, length, LANES):
+            store(scratch, here + k, 0)
+        while sources[source, POSITION] < position + BLOCK:
+            first, stop = sources[source, PLACE], sources[source, PLACE] + sources[source, LENGTH]
+            jump = here + sources[source, POSITION] - position - first
+            for k in range(first, stop, LANES):
+                digit = _digit(load_until(field, k, stop, 0), step, above)
+                store_until(scratch, k + jump, stop + jump, digit)
+            source += 1
+
+        for number in range(1, final + 1):
+            reads = _find_taps(stages, number, position, cursors)
+            subtracts, short = stages[number].subtracts, stages[number].short
+            if number < final:
+                here = _open_block(stages[number], cursors[number], position, scratch)
+                for k in range(0, length, LANES):
+                    store(scratch, here + k, _add_taps(scratch, reads, subtracts, short, k))
+        while targets[target, POSITION] < position + BLOCK:
+            first, stop = targets[target, PLACE], targets[target, PLACE] + targets[target, LENGTH]
+            jump = targets[target, POSITION] - position - first
+            for k in range(first, stop, LANES):
+                sums = vector(_add_taps(scratch, reads, subtracts, short, k + jump), out)
+                sums *= step or 1.0
+                if len(base):
+                    sums += load_until(base, k, stop, 0) - shift
+                store_until(out, k, stop, sums)
+            target += 1
+
+        for number in range(final):
+            cursors[number] = _wrap(cursors[number] + BLOCK, stages[number].size)
+
+
+@kernel
+def set_up(stages: Any, views: Any, cells: Any, centres: Any, room: Any) -> Any:
+    """The `machine` that `sum_field` runs on, for one strip, in one thread's work arrays."""
+    scratch, spans, cursors = room
+    scratch = scratch[np.intp(-(scratch.ctypes.data // scratch.itemsize) % LANES) :]
+    for k in range(0, BLOCK + LANES, LANES):
+        store(scratch, k, 0)
+    _find_spans(views[0], cells, spans[0])
+    return stages, spans[0], spans[1], _find_spans(views[1], centres, spans[1]), scratch, cursors
+
+
+def make_room(plan: Plan, dtype: Any) -> tuple[Any, ...]:
+    """One thread's work arrays."""
+    return (
+        np.empty(plan.scratch + LANES, dtype),
+        np.empty((2, plan.spans, 3), np.int64),
+        np.empty(len(plan.stages) + TAPS, np.int64),
+    )
+
+
+@kernel
+def sum_strips(
+    first: int, last: int, fields: Any, step: float, above: float, base: Any, shift: Any, out: Any,
+    stages: Any, views: Any, cells: Any, centres: Any, room: Any,
+) -> None:  # fmt: skip
+    """Do some of the jobs: every field's first strip, then every field's second, and so on."""
+    count = len(fields)
+    for strip in range(first // count, (last - 1) // count + 1):
+        machine = set_up(stages, views[strip], cells, centres, room)
+        for item in range(max(first - strip * count, 0), min(last - strip * count, count)):
+            row = item % len(base)
+            sum_field(fields[item], step, above, base[row], shift[row], out[item], machine)

@@ -1,0 +1,46 @@
+"""Shares jobs among as many threads as torch is set to use."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+
+Result = TypeVar("Result")
+
+# Waking a thread costs about as much as this many cells of a light kernel.
+_GRAIN = 2**18
+_SHARES_A_THREAD = 3
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool a process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpu_cascade")
+
+
+def thread_count(work: int) -> int:
+    """The threads worth using on this many cells."""
+    return 1 if work < 2 * _GRAIN else min(torch.get_num_threads(), work // _GRAIN)
+
+
+def share(jobs: int, work: int, run: Callable[[int, int], Result]) -> list[Result]:
+    """Call `run(first, last)` on ranges that cover the jobs. The results come in any order."""
+    threads = min(thread_count(work), jobs)
+    if threads <= 1:
+        return [run(0, jobs)]
+    shares = min(jobs, threads * _SHARES_A_THREAD)
+    ranges = iter(list(pairwise(jobs * k // shares for k in range(shares + 1))))
+
+    def work_through() -> list[Result]:
+        return [run(first, last) for first, last in ranges]
+
+    helpers = [_pool(os.getpid()).submit(work_through) for _ in range(threads - 1)]
+    results = work_through()
+    for helper in helpers:
+        if not helper.cancel():
+            results += helper.result()
+    return results

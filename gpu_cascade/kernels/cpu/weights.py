@@ -1,0 +1,171 @@
+"""Sums over the weights exp(x) of packed fields.
+
+A field is cut into pieces of a fixed size, so that rounding does not depend on the threads.
+Arithmetic within a piece has the type of the array `like`; between pieces it is float64.
+"""
+
+from math import exp as scalar_exp
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from ..specs import PEAK, TOTAL, VARIANCE
+from .elementary import exp
+from .simd import (
+    LANES,
+    any_lane,
+    inline,
+    kernel,
+    lane_sum,
+    lanes,
+    larger,
+    largest_lane,
+    load_until,
+    store_until,
+    vector,
+)
+
+PIECE = 8192
+MEAN, COLUMNS = 3, 6
+"""The layout of a table of moments here, where every lattice has three axes."""
+
+
+def piece_count(cells: int) -> int:
+    return -(-cells // PIECE)
+
+
+@kernel
+def _row_of(runs: Any, place: int) -> int:
+    low, high = 0, len(runs) - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if runs[middle, 0] <= place else (low, middle)
+    return low
+
+
+@inline
+def _masses(x: Any, start: int, stop: int, peak: float, like: Any) -> Any:
+    return exp(vector(load_until(x, start, stop, -inf) - peak, like))
+
+
+@inline
+def _find_peak(x: Any, start: int, stop: int) -> tuple[float, int]:
+    peaks = vector(-inf, x)
+    for k in range(start, stop, LANES):
+        peaks = larger(load_until(x, k, stop, -inf), peaks)
+    peak, place = largest_lane(peaks), start
+    while place + LANES < stop and not any_lane(load_until(x, place, stop, -inf) == peak):
+        place += LANES
+    while place + 1 < stop and x[place] != peak:
+        place += 1
+    return peak, place
+
+
+@kernel
+def summarise(x: Any, piece: int, runs: Any, outline: Any, like: Any, out: Any) -> None:
+    """The moments of one piece, taken around its mode so that they do not cancel."""
+    start, stop = piece * PIECE, min((piece + 1) * PIECE, len(x))
+    peak, mode = _find_peak(x, start, stop)
+    out[PEAK], out[TOTAL] = peak, 0
+    if peak == -inf:
+        return
+    rows, row = outline[1, 1], _row_of(runs, mode)
+    pivot = row // rows, row % rows, runs[row, 1] + mode - runs[row, 0]
+
+    row = _row_of(runs, start)
+    i, j = row // rows, row % rows
+    total = squares = sum0 = sum1 = sum2 = vector(0, like)
+    while runs[row, 0] < stop:
+        first, last = max(runs[row, 0], start), min(runs[row + 1, 0], stop)
+        if first < last:
+            gap2 = vector(lanes(), like) + (runs[row, 1] + first - runs[row, 0] - pivot[2])
+            mass = vector(0, like)
+            for k in range(first, last, LANES):
+                masses = _masses(x, k, last, peak, like)
+                mass += masses
+                sum2 += masses * gap2
+                squares += masses * gap2 * gap2
+                gap2 += LANES
+            gap0, gap1 = i - pivot[0], j - pivot[1]
+            total, sum0, sum1 = total + mass, sum0 + mass * gap0, sum1 + mass * gap1
+            squares += mass * (gap0 * gap0 + gap1 * gap1)
+        row += 1
+        i, j = (i, j + 1) if j + 1 < rows else (i + 1, 0)
+
+    out[TOTAL] = lane_sum(total)
+    variance, sums = (
+        lane_sum(squares) / out[TOTAL],
+        (lane_sum(sum0), lane_sum(sum1), lane_sum(sum2)),
+    )
+    for axis in range(3):
+        gap = sums[axis] / out[TOTAL]
+        out[MEAN + axis] = outline[0, axis] + pivot[axis] + gap
+        variance -= gap * gap
+    out[VARIANCE] = max(variance, 0)
+
+
+@kernel
+def merge(pieces: Any, out: Any) -> None:
+    """Pool the moments of a field's pieces, by the law of total variance."""
+    peak = -inf
+    for piece in pieces:
+        peak = max(peak, piece[PEAK])
+    for column in range(COLUMNS):
+        out[column] = peak if column == PEAK else 0
+    for piece in pieces:
+        mass = piece[TOTAL] * scalar_exp(piece[PEAK] - peak)
+        if mass > 0:
+            before = out[TOTAL]
+            out[TOTAL] += mass
+            share, rest = mass / out[TOTAL], before / out[TOTAL]
+            out[VARIANCE] = rest * out[VARIANCE] + share * piece[VARIANCE]
+            for column in range(MEAN, COLUMNS):
+                gap = piece[column] - out[column]
+                out[column] += share * gap
+                out[VARIANCE] += share * rest * gap * gap
+
+
+@kernel
+def summarise_pieces(
+    first: int, last: int, fields: Any, runs: Any, outline: Any, like: Any, pieces: Any
+) -> None:
+    for job in range(first, last):
+        item, piece = job // pieces.shape[1], job % pieces.shape[1]
+        summarise(fields[item], piece, runs, outline, like, pieces[item, piece])
+
+
+@kernel
+def merge_fields(pieces: Any, out: Any) -> None:
+    for item in range(len(out)):
+        merge(pieces[item], out[item])
+
+
+@kernel
+def average(first: int, last: int, fields: Any, table: Any, values: Any, out: Any) -> None:
+    for item in range(first, last):
+        x, peak, total = fields[item], table[item, PEAK], 0.0
+        for start in range(0, len(x), PIECE):
+            stop, sums = min(start + PIECE, len(x)), vector(0, values)
+            for k in range(start, stop, LANES):
+                sums += _masses(x, k, stop, peak, values) * load_until(values, k, stop, 0)
+            total += lane_sum(sums)
+        out[item] = total / table[item, TOTAL]
+
+
+@kernel
+def project(
+    first: int, last: int, fields: Any, table: Any, runs: Any, like: Any, rows: Any, columns: Any
+) -> None:
+    """Add each field's weights up along its rows, and into its columns."""
+    for item in range(first, last):
+        x, peak, sums = fields[item], table[item, PEAK], columns[item]
+        for row in range(len(runs) - 1):
+            stop, jump = runs[row + 1, 0], runs[row, 1] - runs[row, 0]
+            mass = vector(0, np.float64)
+            for k in range(runs[row, 0], stop, LANES):
+                masses = vector(_masses(x, k, stop, peak, like), mass)
+                mass += masses
+                masses += load_until(sums, k + jump, stop + jump, 0)
+                store_until(sums, k + jump, stop + jump, masses)
+            rows[item, row] = lane_sum(mass)

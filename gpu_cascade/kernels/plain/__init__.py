@@ -1,0 +1,37 @@
+"""The primitives in plain torch: any device, differentiable. `specs.Kernels` describes them."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from ..regions import Region
+from ..specs import PEAK, Balls, Draws, Evidence, Fields
+from .noise import draw
+from .sums import accumulate, ball_sum
+from .weights import expectation, marginals, moments, weigh
+
+__all__ = [
+    "accumulate",
+    "advance",
+    "advance_bytes",
+    "ball_sum",
+    "draw",
+    "expectation",
+    "marginals",
+    "moments",
+    "weigh",
+]
+
+
+def advance(
+    weights: Fields, table: Tensor, rows: Tensor, draws: Draws, balls: Balls
+) -> tuple[Tensor, Tensor]:
+    chosen = Fields(weights.values[rows], weights.region)
+    evidence = Evidence(Fields(draw(draws), draws.region), draws.law.bound)
+    values = accumulate(chosen, table[rows, PEAK], evidence, balls, torch.float32)
+    return values, moments(Fields(values, weights.region), torch.float32)
+
+
+def advance_bytes(cells: Region, centres: Region) -> int:
+    return 40 * prod(cells.shape) + 8 * centres.size

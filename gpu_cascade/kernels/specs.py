@@ -1,0 +1,169 @@
+"""What the kernel primitives take and return, whichever form of them runs."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from math import prod
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from .regions import Box, Region, relative_box
+
+LARGEST_FLOAT32_RATIO = 2.0**12
+"""Beyond this, rounding a log-likelihood ratio to float32 would show in a posterior."""
+
+
+class Fields(NamedTuple):
+    """A batch of packed values on one region."""
+
+    values: Tensor  # [fields, region.size]
+    region: Region
+
+
+class Evidence(NamedTuple):
+    """Log-likelihood ratios, and a bound on their magnitude."""
+
+    fields: Fields
+    bound: float
+
+
+class Balls(NamedTuple):
+    """The l1 balls of one radius around each of the `centres`, in a field of `shape`."""
+
+    shape: tuple[int, ...]
+    wraps: tuple[bool, ...]
+    radius: int
+    centres: Box
+
+    @staticmethod
+    def between(cells: Region, centres: Region, periods: Sequence[int], radius: int) -> "Balls":
+        """The balls around the cells of one region, within another."""
+        wraps = tuple(size == period for size, period in zip(cells.shape, periods, strict=True))
+        return Balls(cells.shape, wraps, radius, relative_box(centres.box, cells.box))
+
+    def offsets(self, axis: int) -> range:
+        """The steps along an axis that lead from some centre to a cell, each cell once."""
+        size, centres = self.shape[axis], self.centres[axis]
+        if self.wraps[axis]:
+            back, forth = (size - 1) // 2, size // 2
+        else:
+            back, forth = centres.stop - 1, size - 1 - centres.start
+        return range(-min(back, self.radius), min(forth, self.radius) + 1)
+
+    def reach(self, axis: int, offsets: range) -> tuple[range, range]:
+        """The places that these steps lead to, and those of them that hold a cell."""
+        centres = self.centres[axis]
+        places = range(centres.start + offsets.start, centres.stop + offsets.stop - 1)
+        if self.wraps[axis]:
+            return places, places
+        return places, range(max(places.start, 0), min(places.stop, self.shape[axis]))
+
+    def padded(self, offsets: Sequence[range]) -> list[int]:
+        """The shape to pad to, so that in raster order every step is a fixed distance.
+
+        The zeros before one row also serve as the zeros after the last.
+        """
+        reaches = map(self.reach, range(len(offsets)), offsets)
+        return [max(held.stop - to.start, to.stop - held.start) for to, held in reaches]
+
+
+def raster_strides(shape: Sequence[int]) -> list[int]:
+    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+class Domain(IntEnum):
+    """The values a reading can take."""
+
+    REAL = 0
+    BINARY = 1
+    COUNT = 2
+
+
+class Quadratic(NamedTuple):
+    """The map y -> (a z + b) z + c, with z = y - origin, on a domain.
+
+    `terms` stacks origin, a, b and c: [4, 1], or [4, cells] where they differ by cell.
+    """
+
+    terms: Tensor
+    domain: Domain
+
+
+class Family(IntEnum):
+    NORMAL = 0
+    BERNOULLI = 1
+    POISSON = 2
+
+
+class Law(NamedTuple):
+    """The values (a z + b) z + c of a random z with one law inside a ball and another outside.
+
+    `terms` is float32, [7, 1] or [7, cells]: the mean of z outside and inside, its standard
+    deviation outside and inside (read for the normal family), then a, b and c.
+    """
+
+    terms: Tensor
+    family: Family
+    limit: int  # no Poisson draw exceeds it
+    bound: float  # no value exceeds it in magnitude
+
+
+class Draws(NamedTuple):
+    """One random field for each key, with the ball around the key's source."""
+
+    keys: Tensor  # int64 [fields]
+    sources: Tensor  # int64 [fields, ndim]
+    radius: int
+    periods: tuple[int, ...]  # of each axis; 0 where it does not wrap
+    law: Law
+    region: Region
+
+
+PEAK, TOTAL, VARIANCE = range(3)
+"""The first columns of a table of moments, which has a row for each field of log weights x.
+
+They hold max x, the sum of exp(x - max x), and the variance of the coordinates under those
+weights, summed over the axes. The last `ndim` columns hold their mean.
+"""
+
+
+class Kernels(Protocol):
+    """The primitives. `plain` and `cpu` are modules with these functions."""
+
+    def ball_sum(self, fields: Tensor, balls: Balls) -> Tensor:
+        """[fields, *shape] -> [fields, *centres]. A sum's error comes from its own ball alone."""
+
+    def weigh(self, readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+        """The quadratic of [fields, cells], with 0 for NaN, and its largest magnitude.
+
+        A reading outside the domain gives infinity.
+        """
+
+    def accumulate(
+        self, weights: Fields, shift: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
+    ) -> Tensor:
+        """Weights - shift + ball sums of the evidence, with an error that `dtype` would not show.
+
+        One row of weights serves any number of fields.
+        """
+
+    def moments(self, weights: Fields, dtype: torch.dtype) -> Tensor:
+        """The table of moments, to the precision of `dtype`."""
+
+    def expectation(self, weights: Tensor, table: Tensor, values: Tensor) -> Tensor:
+        """The mean of `values` [cells] under each row of log weights."""
+
+    def marginals(self, weights: Fields, table: Tensor, dtype: torch.dtype) -> list[Tensor]:
+        """For each axis, the sums of exp(weights - peak) over the others: [fields, length]."""
+
+    def draw(self, draws: Draws) -> Tensor:
+        """Float32 [fields, cells]. A field depends on its key and source, not on the others."""
+
+    def advance(
+        self, weights: Fields, table: Tensor, rows: Tensor, draws: Draws, balls: Balls
+    ) -> tuple[Tensor, Tensor]:
+        """`draw`, `accumulate` and `moments` in turn, on some rows of float32 weights."""
+
+    def advance_bytes(self, cells: Region, centres: Region) -> int:
+        """How much of a batch's memory one row of `advance` uses up."""

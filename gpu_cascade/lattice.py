@@ -1,0 +1,190 @@
+"""The geometry of 1-, 2- and 3-D lattices."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import comb, factorial, prod
+from typing import Any, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .balls import ball_sum
+from .devices import CPU, as_tensor, require_memory
+from .errors import InputError, real_number, whole_number
+from .kernels import Backend
+from .kernels.plain.noise import distances
+from .kernels.regions import Region, box_slices, relative_box
+
+Sites = Sequence[int] | Tensor
+"""Coordinates of one site, [ndim], or of a batch of sites, [*batch, ndim]."""
+
+
+@dataclass(frozen=True, init=False)
+class Lattice:
+    """A block of the integer lattice under the l1 distance; with `periodic`, a torus.
+
+    >>> space = Lattice((9, 9))
+    >>> space.ball_size(2), space.boundary_size(2), space.growth(2), space.inverse_growth(19)
+    (13, 8, 19, 2.0)
+    >>> space.ball_size(2, centre=(0, 0))
+    tensor(6)
+    """
+
+    shape: tuple[int, ...]
+    periodic: bool
+
+    def __init__(self, shape: Sequence[int] | int, periodic: bool = False) -> None:
+        sides = list(shape) if np.iterable(shape) else [shape]
+        if not 1 <= len(sides) <= 3:
+            raise InputError(f"a lattice has 1, 2 or 3 axes, got shape {shape}")
+        checked = tuple(whole_number("each side of a lattice", side, 1) for side in sides)
+        object.__setattr__(self, "shape", checked)
+        object.__setattr__(self, "periodic", bool(periodic))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of sites."""
+        return prod(self.shape)
+
+    @cached_property
+    def periods(self) -> tuple[int, ...]:
+        """The length after which each axis repeats, or 0 if it does not."""
+        return self.shape if self.periodic else (0,) * self.ndim
+
+    @cached_property
+    def diameter(self) -> int:
+        """The radius from which every ball is the whole lattice."""
+        return sum(side // 2 if self.periodic else side - 1 for side in self.shape)
+
+    def sites(self, coordinates: Sites) -> Tensor:
+        """Coordinates as int64 [*batch, ndim], provided that they are sites of this lattice."""
+        given = torch.atleast_1d(as_tensor("a site", coordinates))
+        if given.shape[-1] != self.ndim:
+            raise InputError(f"a site of {self} has {self.ndim} coordinates, got {given.shape[-1]}")
+        sites = given.long()
+        outside = ((sites != given) | (sites < 0) | (sites >= sites.new_tensor(self.shape))).any(-1)
+        if outside.any():
+            raise InputError(f"{tuple(given[outside][0].tolist())} is not a site of {self}")
+        return sites  # type: ignore[no-any-return]
+
+    def batch_shape(self, name: str, shape: Sequence[int], event: Sequence[int] = ()) -> torch.Size:
+        """The leading axes of an array [*batch, *lattice, *event]."""
+        wanted = (*self.shape, *event)
+        if tuple(shape[-len(wanted) :]) != wanted or 0 in shape:
+            raise InputError(
+                f"{name} must have shape {wanted}, after any batch axes; got {tuple(shape)}"
+            )
+        return torch.Size(shape[: -len(wanted)])
+
+    def distance(self, centre: Sites) -> Tensor:
+        """The distance from each centre to every site: [*batch, *shape]."""
+        sites = self.sites(centre)
+        flat = sites.reshape(-1, self.ndim)
+        require_memory(f"a field on {self}", 9 * len(flat) * self.size, flat.device)
+        found = distances(tuple(map(range, self.shape)), flat, self.periods)
+        return found.reshape(*sites.shape[:-1], *self.shape)
+
+    def ball(self, centre: Sites, radius: int) -> Tensor:
+        """The mask of the sites within `radius` of each centre: [*batch, *shape]."""
+        return self.distance(centre) <= min(whole_number("radius", radius), self.diameter)
+
+    def displacement(self, start: Tensor, end: Tensor) -> Tensor:
+        """end - start for points [..., ndim], the short way round on a torus."""
+        gap = end - start
+        if not self.periodic:
+            return gap
+        periods = gap.new_tensor(self.shape)
+        return gap - periods * (gap / periods).round().to(gap.dtype)
+
+    @overload
+    def ball_size(self, radius: int) -> int: ...
+    @overload
+    def ball_size(self, radius: int | Tensor, centre: Sites) -> Tensor: ...
+    def ball_size(self, radius: Any, centre: Sites | None = None) -> Any:
+        """|N(t)|, the number of sites within distance t.
+
+        Without a centre, borders are ignored, as on the paper's infinite lattice.
+        """
+        return self._count(radius, centre, 0)
+
+    @overload
+    def boundary_size(self, radius: int) -> int: ...
+    @overload
+    def boundary_size(self, radius: int | Tensor, centre: Sites) -> Tensor: ...
+    def boundary_size(self, radius: Any, centre: Sites | None = None) -> Any:
+        """|∂N(t)|, the number of sites at distance exactly t."""
+        return self._count(radius, centre, 0) - self._count(radius, centre, 0, less=1)
+
+    @overload
+    def growth(self, radius: int) -> int: ...
+    @overload
+    def growth(self, radius: int | Tensor, centre: Sites) -> Tensor: ...
+    def growth(self, radius: Any, centre: Sites | None = None) -> Any:
+        """h(t) = |N(0)| + ... + |N(t)|, the number of affected readings up to time t."""
+        return self._count(radius, centre, 1)
+
+    def inverse_growth(self, readings: float) -> float:
+        """H(z), the inverse of h: linear between whole times, and 0 up to h(0) = 1."""
+        readings, limit = real_number("z", readings), 1
+        while self.growth(limit) < readings:
+            limit *= 2
+        time = bisect_left(range(limit), readings, key=self.growth)
+        return max(time - (self.growth(time) - readings) / self.ball_size(time), 0.0)
+
+    def _count(self, radius: Any, centre: Sites | None, sums: int, less: int = 0) -> Any:
+        """|N(radius - less)|, summed over the radius `sums` times.
+
+        An axis with room for a steps back and b forth has the generating function
+        (1 + x - x^(a+1) - x^(b+1)) / (1 - x), and the lattice has their product.
+        """
+        order = self.ndim + sums
+        if centre is None:
+            radius = whole_number("radius", radius) - less
+            terms = [(0, 1)]
+            for side in self.shape:
+                ends = [((side + 1) // 2, -1), (side // 2 + 1, -1)] * self.periodic
+                terms = [(p + q, s * t) for p, s in terms for q, t in [(0, 1), (1, 1), *ends]]
+            return sum(s * comb(radius - p + order, order) for p, s in terms if p <= radius)
+
+        sites, radii = self.sites(centre), as_tensor("radius", radius).cpu().numpy()
+        if radii.dtype.kind not in "iu" or (radii < 0).any():
+            raise InputError(f"radius must be a whole number of at least 0, got {radius!r}")
+        left, signs = radii.astype(np.int64)[..., None] - less, np.ones(1, np.int64)
+        for side, place in zip(self.shape, sites.cpu().movedim(-1, 0).numpy(), strict=True):
+            back = np.full_like(place, (side - 1) // 2) if self.periodic else place
+            powers = np.stack(np.broadcast_arrays(0, 1, back + 1, side - back), -1)
+            left = left[..., None] - powers[..., None, :]
+            left, signs = (
+                left.reshape(*left.shape[:-2], -1),
+                np.outer(signs, [1, 1, -1, -1]).ravel(),
+            )
+        if (int(left.max(initial=0)) + order) ** order >= 2**63:
+            left = left.astype(object)
+        ways = prod(left + k for k in range(1, order + 1)) // factorial(order)
+        counts = np.asarray((np.where(left >= 0, ways, 0) * signs).sum(-1), np.int64)
+        return torch.from_numpy(counts).to(sites.device)
+
+    def ball_sizes(
+        self, region: Region, radius: int, device: torch.device = CPU, backend: Backend = "auto"
+    ) -> Tensor | int:
+        """|N(radius)| around each cell of a region, or one number if it is the same for all."""
+        if radius < 0 or radius >= self.diameter:
+            return 0 if radius < 0 else self.size
+        reach = tuple(range(axis.start - radius, axis.stop + radius) for axis in region.box)
+        box = tuple(
+            range(max(axis.start, 0), min(axis.stop, side))
+            for axis, side in zip(reach, self.shape, strict=True)
+        )
+        if self.periodic or box == reach:
+            return self.ball_size(radius)
+        ones = torch.ones([1, *map(len, box)], dtype=torch.float32, device=device)
+        exact = ones if self.ball_size(radius) < 2**24 else ones.long()
+        sizes = ball_sum(exact, radius, self.ndim, backend=backend)
+        return region.pack(sizes[:, *box_slices(relative_box(region.box, box))])[0]

@@ -1,0 +1,160 @@
+"""Monte Carlo over many sources: batches, early exit and progress."""
+
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .devices import CPU, free_memory, require_memory, resolve_device
+from .errors import HorizonWarning, InputError, whole_number
+from .kernels import Backend
+from .lattice import Lattice
+from .progress import progress_bar
+from .results import Trials
+from .signals import SignalLike, as_signal
+from .simulation import Batch, Simulation
+from .stopping import Rule, VarianceRule
+
+_HOST_BATCH_BYTES = 2**25
+_DEVICE_BATCH_BYTES = 2**32
+_RESULT_BYTES = 128  # a trial, with the temporaries of a summary
+
+
+class _Ended(NamedTuple):
+    """Some trials at their last frame; the fields of `Trials` that a run fills in."""
+
+    source: Tensor
+    estimate: Tensor
+    variance: Tensor
+    stopped: Tensor
+    stop_time: Tensor
+
+
+def monte_carlo(
+    space: Lattice,
+    signal: SignalLike,
+    rule: Rule | None = None,
+    prior: Tensor | None = None,
+    *,
+    trials: int = 10_000,
+    seed: int = 0,
+    horizon: int | None = None,
+    batch_size: int | None = None,
+    device: torch.device | str | None = None,
+    backend: Backend = "auto",
+    progress: bool = True,
+) -> Trials:
+    """Draw sources from the prior, and track each cascade until the rule stops it.
+
+    `rule` is by default the variance rule. `horizon` is the last time read, by default the
+    lattice's diameter, from which frames tell nothing more. `device` is by default CUDA where
+    there is one. On one kind of device and backend, a trial depends only on the seed and its
+    number. Progress is shown only on a terminal.
+
+    >>> from gpu_cascade import Gaussian
+    >>> space = Lattice((61, 61))
+    >>> result = monte_carlo(space, Gaussian(0, 1), prior=space.ball((30, 30), 10), trials=500)
+    >>> result.source.shape, result.unfinished
+    (torch.Size([500, 2]), 0)
+    """
+    rule = VarianceRule() if rule is None else rule
+    if isinstance(rule, type) or not isinstance(rule, Rule):
+        raise InputError(
+            f"rule must be callable and have a site_cost, as VarianceRule(); got {rule!r}"
+        )
+    trials = whole_number("trials", trials, 1)
+    horizon = space.diameter if horizon is None else whole_number("horizon", horizon)
+    require_memory(f"the results of {trials:,} trials", _RESULT_BYTES * trials)
+    signal = as_signal(signal, space.shape)
+    simulation = Simulation(space, signal, prior, seed, resolve_device(device), backend)
+    runner = _Runner(simulation, rule, horizon, batch_size)
+
+    ended = _Ended(
+        source=torch.empty(trials, space.ndim, dtype=torch.int64, device=CPU),
+        estimate=torch.empty(trials, space.ndim, dtype=torch.float32, device=CPU),
+        variance=torch.empty(trials, dtype=torch.float32, device=CPU),
+        stopped=torch.empty(trials, dtype=torch.bool, device=CPU),
+        stop_time=torch.empty(trials, dtype=torch.int64, device=CPU),
+    )
+    with progress_bar("trials", trials, progress) as advance:
+        for numbers, part in runner.run(range(trials)):
+            for column, values in zip(ended, part, strict=True):
+                column.numpy()[numbers.cpu().numpy()] = values.numpy(force=True)
+            advance(len(numbers))
+
+    result = Trials(
+        **ended._asdict(),
+        squared_error=space.displacement(ended.source, ended.estimate).square().sum(1),
+        affected=_affected(space, ended.stop_time, ended.source),
+        site_cost=float(rule.site_cost),
+        horizon=horizon,
+    )
+    if result.unfinished:
+        warnings.warn(
+            f"{result.unfinished:,} of {trials:,} trials had not stopped at the horizon, time "
+            f"{horizon}; their results are those at that time, and `stopped` marks the others",
+            HorizonWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+def _affected(space: Lattice, times: Tensor, sources: Tensor) -> Tensor:
+    chunks = zip(times.split(2**12), sources.split(2**12), strict=True)
+    return torch.cat([space.ball_size(time, source) for time, source in chunks])
+
+
+class _Runner:
+    """Runs trials in batches that shrink as trials stop and split as their windows grow."""
+
+    def __init__(
+        self, simulation: Simulation, rule: Rule, horizon: int, batch_size: int | None
+    ) -> None:
+        self.simulation, self.rule, self.horizon = simulation, rule, horizon
+        self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        device = simulation.device
+        limit = _HOST_BATCH_BYTES if device.type == "cpu" else _DEVICE_BATCH_BYTES
+        self.memory = free_memory(device) // 4
+        self.budget = min(limit, self.memory)
+
+    def capacity(self, trial_bytes: int) -> int:
+        """Enough trials to fill the budget, and if memory allows, to occupy every thread."""
+        least = min(torch.get_num_threads(), max(self.memory // trial_bytes, 1))
+        return self.batch_size or max(self.budget // trial_bytes, least)
+
+    def run(self, trials: range) -> Iterator[tuple[Tensor, _Ended]]:
+        """Yield trials as they end, with their numbers."""
+        size = self.capacity(self.simulation.trial_bytes() * 5 // 4)
+        for first in range(0, len(trials), size):
+            waiting = [self.simulation.start(trials[first : first + size])]
+            while waiting:
+                batch = waiting.pop()
+                count = len(batch.trials)
+                if count > self.capacity(self.simulation.trial_bytes(batch.window)):
+                    halves = torch.arange(count, device=batch.trials.device).chunk(2)
+                    waiting += map(batch.keep, halves)
+                    continue
+                numbers, ended, batch = self._step(batch)
+                yield numbers, ended
+                if len(batch.trials):
+                    waiting.append(batch)
+
+    def _step(self, batch: Batch) -> tuple[Tensor, _Ended, Batch]:
+        time = batch.time
+        posterior, batch = self.simulation.step(batch)
+        stop = self.rule(posterior)
+        if not isinstance(stop, Tensor) or (stop.dtype, stop.shape) != (
+            torch.bool,
+            batch.rows.shape,
+        ):
+            raise InputError(
+                f"a rule must return a bool tensor with one entry a trial, got {stop!r}"
+            )
+        over = stop if time < self.horizon else torch.ones_like(stop)
+        done = over.nonzero()[:, 0]
+        columns = batch.trials, batch.sources, posterior.mean, posterior.variance, stop
+        numbers, *values = (column.index_select(0, done) for column in columns)
+        ended = _Ended(*values, torch.full_like(done, time))
+        return numbers, ended, batch.keep((~over).nonzero()[:, 0]) if len(done) else batch

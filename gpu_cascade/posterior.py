@@ -1,0 +1,151 @@
+"""The posterior over sources at one time, and what can be read from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import kernels
+from .belief import Belief
+from .kernels import Backend
+from .kernels.specs import PEAK, TOTAL, VARIANCE, Kernels
+from .lattice import Lattice
+from .summaries import credible_mask
+
+
+class Clock(NamedTuple):
+    """When a frame was read, how far the cascade had come by then, and by the frame before."""
+
+    time: float
+    radius: int
+    previous_radius: int
+
+
+@dataclass(eq=False, repr=False)
+class Posterior:
+    """P(source = u | frames so far). Each quantity is computed when first read."""
+
+    space: Lattice
+    batch_shape: torch.Size
+    dtype: torch.dtype
+    _clock: Clock
+    _belief: Belief
+    _backend: Backend
+
+    def __repr__(self) -> str:
+        batch = f", batch_shape={tuple(self.batch_shape)}" if self.batch_shape else ""
+        return f"Posterior({self.space}, time={self.time:g}{batch})"
+
+    @property
+    def time(self) -> float:
+        """The time of the last frame, counted from the onset."""
+        return self._clock.time
+
+    @property
+    def radius(self) -> int:
+        """How far the cascade had spread at the last frame."""
+        return self._clock.radius
+
+    @property
+    def device(self) -> torch.device:
+        return self._belief.table.device
+
+    @cached_property
+    def log_probs(self) -> Tensor:
+        """[*batch, *lattice]; -inf where the prior is zero."""
+        return self._spread(self._packed_log_probs().to(self.dtype), -inf)
+
+    @cached_property
+    def probs(self) -> Tensor:
+        """[*batch, *lattice]."""
+        return self.log_probs.exp()
+
+    @cached_property
+    def mean(self) -> Tensor:
+        """The point with the least expected squared distance to the source: [*batch, ndim]."""
+        return self._moments[..., -self.space.ndim :]
+
+    @cached_property
+    def variance(self) -> Tensor:
+        """The expected squared Euclidean distance from the mean to the source: [*batch]."""
+        return self._moments[..., VARIANCE]
+
+    @cached_property
+    def mode(self) -> Tensor:
+        """The most probable site, or the first of those that tie: int64 [*batch, ndim]."""
+        values, region = self._belief.weights
+        sites = region.coordinates(values.argmax(1).cpu().numpy())
+        return torch.from_numpy(sites).to(self.device).reshape(*self.batch_shape, -1)
+
+    @cached_property
+    def affected(self) -> Tensor:
+        """The expected number of sites that the cascade has reached, E|N(t)|: [*batch]."""
+        return self._expected(self._ball_sizes(self.radius))
+
+    @cached_property
+    def newly_affected(self) -> Tensor:
+        """The expected number reached since the frame before, E|∂N(t)|: [*batch]."""
+        before = self._ball_sizes(self._clock.previous_radius)
+        return self._expected(self._ball_sizes(self.radius) - before)
+
+    def credible_set(self, level: float = 0.9) -> Tensor:
+        """The mask of the most probable sites that hold at least `level`: [*batch, *lattice].
+
+        Sites that tie with the last one needed are all in.
+        """
+        return self._spread(credible_mask(self._packed_log_probs(), level), False)
+
+    @property
+    def _kernels(self) -> Kernels:
+        return kernels.pick(self._backend, self.device, self._belief.weights.values)
+
+    def _packed_log_probs(self) -> Tensor:
+        table = self._belief.table
+        return self._belief.weights.values - table[:, PEAK, None] - table[:, TOTAL, None].log()
+
+    def _spread(self, values: Tensor, fill: float) -> Tensor:
+        shape = self.space.shape
+        return self._belief.weights.region.spread(values, shape, fill).reshape(
+            self.batch_shape + shape
+        )
+
+    def _ball_sizes(self, radius: int) -> Tensor | int:
+        region = self._belief.weights.region
+        return self.space.ball_sizes(region, radius, self.device, self._backend)
+
+    def _expected(self, values: Tensor | int) -> Tensor:
+        if isinstance(values, int):
+            return torch.full(self.batch_shape, values, dtype=self.dtype, device=self.device)
+        weights, table = self._belief.weights.values, self._belief.table
+        means = self._kernels.expectation(weights, table, values.to(self.dtype))
+        return means.to(self.dtype).reshape(self.batch_shape)
+
+    @cached_property
+    def _moments(self) -> Tensor:
+        """The belief's table of moments, redone if the candidates reach round a torus."""
+        table, box = self._belief.table, self._belief.weights.region.box
+        if self.space.periodic and any(
+            2 * (len(axis) - 1) > side for axis, side in zip(box, self.space.shape, strict=True)
+        ):
+            masses = self._kernels.marginals(self._belief.weights, table, self.dtype)
+            probs = (mass / table[:, TOTAL, None] for mass in masses)
+            means, variances = zip(*map(_on_circle, probs, box, self.space.shape), strict=True)
+            table = torch.stack([*table[:, :VARIANCE].unbind(1), sum(variances), *means], 1)
+        return table.to(self.dtype, copy=True).view(*self.batch_shape, -1)
+
+
+def _on_circle(probs: Tensor, axis: range, period: int) -> tuple[Tensor, Tensor]:
+    """The Fréchet mean, in [-0.5, period - 0.5), and variance of laws [fields, places].
+
+    Cutting the circle anywhere gives a law on a line; the right cut has the least variance.
+    """
+    places = torch.arange(axis.start, axis.stop, dtype=probs.dtype, device=probs.device)
+    moved, moment = probs.cumsum(1), (probs * places).cumsum(1)
+    means = moment[:, -1:] + period * moved
+    cut = (period * (2 * moment + period * moved) - means.square()).argmin(1, keepdim=True)
+    mean = means.gather(1, cut)
+    gaps = (places - mean + period / 2) % period - period / 2
+    return (mean[:, 0] + 0.5) % period - 0.5, (probs * gaps.square()).cumsum(1)[:, -1]

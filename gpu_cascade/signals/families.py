@@ -1,0 +1,193 @@
+"""Gaussian, Bernoulli and Poisson signals."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import wraps
+from math import ceil, inf, sqrt
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from ..devices import as_tensor, require_memory, to_widest
+from ..errors import InputError
+from ..kernels import is_bare
+from ..kernels.keys import LARGEST_NORMAL
+from ..kernels.specs import Domain, Family, Law, Quadratic
+from .base import Shape, Signal
+
+Parameter = float | Tensor
+"""One number, or an array that broadcasts to the lattice's shape."""
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_ANY, _POSITIVE = (-inf, inf), (0, inf)
+# Drawing by inversion takes time in proportion to the rate.
+_LARGEST_INVERTED_RATE = 64
+
+
+class _Model(NamedTuple):
+    """log dQ1/dQ0 = (a z + b) z + c, where z = (reading - origin) / scale has these moments."""
+
+    mean0: Parameter
+    mean1: Parameter
+    b: Parameter
+    c: Parameter
+    a: Parameter = 0.0
+    origin: Parameter = 0.0
+    scale: Parameter = 1.0
+    std1: Parameter = 1.0
+
+
+def _cached_unless_learnt(method: Method) -> Method:
+    @wraps(method)
+    def cached(self: "Parametric", *arguments: Any) -> Any:
+        if self._learnt:
+            self._check()
+            return method(self, *arguments)
+        key = method.__name__, arguments
+        if key not in self._cache:
+            with torch.inference_mode(False):  # autograd may want the result later
+                self._cache[key] = method(self, *arguments)
+        return self._cache[key]
+
+    return cast(Method, cached)
+
+
+class Parametric(Signal, ABC):
+    """A family that the kernels know.
+
+    Parameters are copied, except those that torch is differentiating, which are read afresh at
+    each use so that an optimiser's steps take effect.
+    """
+
+    family: ClassVar[Family]
+    domain: ClassVar[Domain]
+    _limits: ClassVar[dict[str, tuple[float, float]]]
+
+    def __init__(self, *values: Parameter) -> None:
+        given = list(map(as_tensor, self._limits, values))
+        live = [value.requires_grad or not is_bare(value) for value in given]
+        self.parameters = tuple(
+            v if keep else v.clone() for v, keep in zip(given, live, strict=True)
+        )
+        self._learnt = any(live)
+        self._cache: dict[Any, Any] = {}
+        try:
+            self.site_shape = tuple(torch.broadcast_tensors(*given)[0].shape)  # type: ignore[no-untyped-call]
+        except RuntimeError:
+            shapes = ", ".join(str(tuple(value.shape)) for value in given)
+            raise InputError(f"the signal's parameters have unlike shapes: {shapes}") from None
+        self._check()
+
+    def __repr__(self) -> str:
+        values = (f"{v.item():g}" if v.ndim == 0 else "per site" for v in self.parameters)
+        named = map("=".join, zip(self._limits, values, strict=True))
+        return f"{type(self).__name__}({', '.join(named)})"
+
+    @abstractmethod
+    def _model(self, *parameters: Tensor) -> _Model: ...
+
+    def _check(self) -> None:
+        for (name, (low, high)), value in zip(self._limits.items(), self.parameters, strict=True):
+            wrong = value.detach()[~((value > low) & (value < high))]
+            if len(wrong):
+                raise InputError(
+                    f"{name} must lie strictly between {low:g} and {high:g}, got {wrong[0]:g}"
+                )
+        values = [value.detach().cpu() for value in self.parameters]
+        if all((q0 == q1).all() for q0, q1 in zip(values[::2], values[1::2], strict=True)):
+            raise InputError(f"Q0 equals Q1 in {self}, so readings say nothing about the source")
+
+    def _table(self, rows: Callable[[_Model], Any], shape: Shape, device: torch.device) -> Tensor:
+        """Some of the model's numbers: [rows, 1], or [rows, sites] if they differ by site."""
+        self.check_sites(shape)
+        sites = torch.Size(shape if self.site_shape else ())
+        require_memory("a signal with per-site parameters", 128 * sites.numel(), device)
+        parameters = [to_widest(value, device) for value in self.parameters]
+        zero = parameters[0].new_zeros(())
+        table = torch.stack([(row + zero).expand(sites) for row in rows(self._model(*parameters))])
+        return table.reshape(len(table), -1)
+
+    @_cached_unless_learnt
+    def quadratic(self, shape: Shape, device: torch.device) -> Quadratic:
+        terms = self._table(
+            lambda m: (m.origin, m.a / m.scale**2, m.b / m.scale, m.c), shape, device
+        )
+        return Quadratic(terms, self.domain)
+
+    @_cached_unless_learnt
+    def units(self, shape: Shape, device: torch.device) -> Tensor:
+        """The origin and scale that turn the law's z into a reading."""
+        return self._table(lambda m: (m.origin, m.scale), shape, device).detach()
+
+    @_cached_unless_learnt
+    def law(self, shape: Shape, device: torch.device) -> Law | None:
+        terms = self._table(lambda m: (m.mean0, m.mean1, 1, m.std1, m.a, m.b, m.c), shape, device)
+        mean0, mean1, _, std1, a, b, c = terms.detach().abs()
+        limit = 1
+        if self.family == Family.POISSON:
+            if (rate := torch.maximum(mean0, mean1).max().item()) > _LARGEST_INVERTED_RATE:
+                return None
+            limit = ceil(rate + 7 * sqrt(rate) + 10)
+        reach = (
+            mean1 + LARGEST_NORMAL * std1.clamp(min=1) if self.family == Family.NORMAL else limit
+        )
+        return Law(
+            terms.detach().float(), self.family, limit, ((a * reach + b) * reach + c).max().item()
+        )
+
+
+class Gaussian(Parametric):
+    """Q0 = N(mean0, std²) and Q1 = N(mean1, std1²), where `std1` is `std` unless given."""
+
+    family, domain = Family.NORMAL, Domain.REAL
+    _limits: ClassVar = {"mean0": _ANY, "mean1": _ANY, "std": _POSITIVE, "std1": _POSITIVE}
+
+    def __init__(
+        self,
+        mean0: Parameter = 0.0,
+        mean1: Parameter = 1.0,
+        std: Parameter = 1.0,
+        std1: Parameter | None = None,
+    ) -> None:
+        super().__init__(mean0, mean1, std, std if std1 is None else std1)
+
+    def _model(self, *parameters: Tensor) -> _Model:
+        mean0, mean1, std0, std1 = parameters
+        gap, spread = (mean1 - mean0) / std0, std1 / std0
+        a, b = (1 - spread**-2) / 2, gap / spread**2
+        return _Model(0, gap, b, -b * gap / 2 - spread.log(), a, mean0, std0, spread)
+
+
+class Bernoulli(Parametric):
+    """Readings of 0 or 1, with a 1 at probability `p0` before the cascade and `p1` after."""
+
+    family, domain = Family.BERNOULLI, Domain.BINARY
+    _limits: ClassVar = {"p0": (0, 1), "p1": (0, 1)}
+
+    def __init__(self, p0: Parameter, p1: Parameter) -> None:
+        super().__init__(p0, p1)
+
+    def _model(self, *parameters: Tensor) -> _Model:
+        p0, p1 = parameters
+        at_zero = (-p1).log1p() - (-p0).log1p()
+        return _Model(p0, p1, p1.log() - p0.log() - at_zero, at_zero)
+
+
+class Poisson(Parametric):
+    """Counts with mean `rate0` before the cascade and `rate1` after."""
+
+    family, domain = Family.POISSON, Domain.COUNT
+    _limits: ClassVar = {"rate0": _POSITIVE, "rate1": _POSITIVE}
+
+    def __init__(self, rate0: Parameter, rate1: Parameter) -> None:
+        super().__init__(rate0, rate1)
+
+    def _model(self, *parameters: Tensor) -> _Model:
+        rate0, rate1 = parameters
+        return _Model(rate0, rate1, (rate1 / rate0).log(), rate0 - rate1)
+
+    def sample(self, affected: Tensor, generator: torch.Generator) -> Tensor:
+        rate0, rate1 = (to_widest(rate.detach(), affected.device) for rate in self.parameters)
+        return torch.poisson(torch.where(affected, rate1, rate0), generator)

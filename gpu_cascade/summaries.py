@@ -1,0 +1,46 @@
+"""Credible sets and confidence intervals, for any kind of space."""
+
+from math import nan, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from .errors import real_number
+
+
+def credible_mask(log_probs: Tensor, level: float) -> Tensor:
+    """The most probable entries along the last axis that together hold at least `level`.
+
+    Entries that tie with the last one needed are all in, since nothing tells them apart.
+    """
+    spare = 1 - real_number("level", level, 0, 1)
+    rising = log_probs.detach().sort().values
+    left_out = (rising.exp().cumsum(-1) <= spare).sum(-1, keepdim=True)
+    return log_probs >= rising.gather(-1, left_out.clamp(max=rising.shape[-1] - 1))
+
+
+class Estimate(NamedTuple):
+    """A sample mean, its standard error, and the ends of a confidence interval."""
+
+    mean: float
+    se: float
+    low: float
+    high: float
+
+
+def standard_error(samples: Tensor) -> float:
+    """Of the mean; NaN for a single sample."""
+    values = samples.numpy()
+    return (
+        float(values.std(ddof=1, dtype=np.float64)) / sqrt(len(values)) if len(values) > 1 else nan
+    )
+
+
+def estimate_mean(samples: Tensor, level: float) -> Estimate:
+    """With Student's t interval."""
+    from scipy.special import stdtrit
+
+    quantile = float(stdtrit(len(samples) - 1, (1 + real_number("level", level, 0, 1)) / 2))
+    mean, se = float(samples.numpy().mean(dtype=np.float64)), standard_error(samples)
+    return Estimate(mean, se, mean - quantile * se, mean + quantile * se)

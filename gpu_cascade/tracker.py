@@ -1,0 +1,164 @@
+"""The exact posterior over sources, one frame at a time."""
+
+from collections.abc import Mapping
+from math import floor, inf
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import kernels
+from .belief import Belief, prior_belief, support
+from .devices import as_tensor, broadcasts, require_memory, to_widest
+from .errors import InputError, real_number
+from .kernels import Backend
+from .kernels.regions import Region
+from .kernels.specs import Evidence, Fields
+from .lattice import Lattice
+from .posterior import Clock, Posterior
+from .signals import SignalLike, as_signal
+
+STATE_FORMAT = 1
+
+_STATE_FIELDS = "log_weights", "outlier_log_weights"
+_BEFORE_ONSET = Clock(-1.0, -1, -1)
+_UPDATE_BYTES = 24  # a site: its reading, its ratio, and its log weight before and after
+
+
+def radius_at(time: float, speed: float) -> int:
+    """The whole steps covered. The slack keeps 0.29 * 100 from rounding down to 28."""
+    return floor(min(time * speed * (1 + 1e-12), 2**62))
+
+
+class SourceTracker:
+    """The posterior of a cascade that starts at time 0 and spreads `speed` steps a unit of time.
+
+    With L_s(w) = log dQ1/dQ0 of the reading of site w at time s,
+
+        log P(u | frames) = log prior(u) + Σ_s Σ_{w : d(u, w) ≤ speed · s} L_s(w) + constant.
+
+    `prior` is a mask or weights, [*batch, *lattice]; None is uniform.
+
+    >>> from gpu_cascade import Bernoulli
+    >>> tracker = SourceTracker(Lattice(5), Bernoulli(0.1, 0.9))
+    >>> tracker.update(torch.tensor([0, 1, 0, 1, 0])).credible_set(0.9)
+    tensor([False,  True, False,  True, False])
+    >>> tracker.update(torch.tensor([0, 0, 1, 1, torch.nan])).mode
+    tensor([3])
+    """
+
+    def __init__(
+        self,
+        space: Lattice,
+        signal: SignalLike,
+        prior: Tensor | None = None,
+        *,
+        speed: float = 1.0,
+        backend: Backend = "auto",
+    ) -> None:
+        self.space, self.signal = space, as_signal(signal, space.shape)
+        self.speed, self.backend = real_number("speed", speed, 0), kernels.check(backend)
+        self.posterior: Posterior | None = None
+        """The result of the last update."""
+        self._belief, self._batch = prior_belief(space, prior)
+        self._clock = _BEFORE_ONSET
+
+    def update(self, frame: Tensor, time: float | None = None) -> Posterior:
+        """Take in a frame [*batch, *lattice], with NaN where a site was not observed.
+
+        Its `time` is by default one more than the last frame's, starting from 0. The posterior
+        has the frame's device, and is float64 if the frame is and float32 otherwise. A frame
+        that is refused leaves the tracker as it was.
+        """
+        frame, clock = as_tensor("frame", frame), self._next_clock(time)
+        space, signal, device = self.space, self.signal, frame.device
+        batch = space.batch_shape("a frame", frame.shape, signal.event_shape)
+        require_memory("this update", _UPDATE_BYTES * frame.numel(), device)
+        belief = self._belief if batch == self._batch else self._broadcast(batch)
+        if belief.fine.device != device:
+            belief = belief.map(lambda tensor: to_widest(tensor, device))
+        if frame.dtype not in (torch.float32, torch.float64):
+            frame = frame.float()
+
+        chosen = kernels.pick(self.backend, device, frame, belief.fine, *signal.parameters)
+        ratios, bound = signal.log_ratios(
+            frame, signal.quadratic(space.shape, device), batch, chosen
+        )
+        evidence = Evidence(Fields(ratios, Region.whole(space.shape)), bound)
+        belief = belief.absorb(space, evidence, clock.radius, chosen, frame.dtype)
+        return self._settle(belief, batch, clock, frame.dtype)
+
+    def _settle(
+        self, belief: Belief, batch: torch.Size, clock: Clock, dtype: torch.dtype
+    ) -> Posterior:
+        self._belief, self._batch, self._clock = belief, batch, clock
+        self.posterior = Posterior(self.space, batch, dtype, clock, belief, self.backend)
+        return self.posterior
+
+    def _next_clock(self, time: float | None) -> Clock:
+        last = self._clock
+        time = last.time + 1 if time is None else real_number("time", time)
+        if time < 0:
+            raise InputError(f"time counts from the onset, so it cannot be {time:g}")
+        if time <= last.time:
+            raise InputError(f"frames must come in order, but time {time:g} follows {last.time:g}")
+        return Clock(time, radius_at(time, self.speed), last.radius)
+
+    def _broadcast(self, batch: torch.Size) -> Belief:
+        """The prior, stretched over the first frame's batch."""
+        own = self._batch
+        if self.posterior is None and broadcasts(own, batch):
+            if own.numel() == 1:
+                return self._belief
+            return self._belief.map(lambda t: t.view(*own, -1).expand(*batch, -1).flatten(0, -2))
+        earlier = "the prior" if self.posterior is None else "earlier frames"
+        raise InputError(f"this frame has batch shape {tuple(batch)}, but {earlier} {tuple(own)}")
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that the frames have changed, as tensors and plain values for `torch.save`."""
+        shape, region = self.space.shape, self._belief.weights.region
+
+        def dense(values: Tensor) -> Tensor:
+            return region.spread(values.detach(), shape, -inf).reshape(self._batch + shape).clone()
+
+        coarse = self._belief.coarse
+        return {
+            "format": STATE_FORMAT,
+            **self._settings(),
+            **self._clock._asdict(),
+            "float64": self.posterior is not None and self.posterior.dtype == torch.float64,
+            "log_weights": dense(self._belief.fine),
+            "outlier_log_weights": None if coarse is None else dense(coarse),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resume from `state_dict`. The state replaces the prior; the signal stays this one's."""
+        if not isinstance(state, Mapping) or "format" not in state:
+            raise InputError("this is not the state of a SourceTracker")
+        if state["format"] != STATE_FORMAT:
+            raise InputError(
+                f"the state has format {state['format']!r}; this release reads {STATE_FORMAT}"
+            )
+        needed = {*self._settings(), *Clock._fields, "float64", *_STATE_FIELDS}
+        if absent := sorted(needed - set(state)):
+            raise InputError(f"the state lacks {', '.join(absent)}")
+        for name, own in self._settings().items():
+            if state[name] != own:
+                raise InputError(f"the state has {name} {state[name]}, but this tracker {own}")
+
+        parts = [as_tensor(name, state[name]) for name in _STATE_FIELDS if state[name] is not None]
+        batch, device = self.space.batch_shape("the state", parts[0].shape), parts[0].device
+        if not all(part.shape == parts[0].shape and (part < inf).all() for part in parts):
+            raise InputError("the state is damaged: its log weights are not all usable")
+        fields = [to_widest(part, device).reshape(-1, *self.space.shape) for part in parts]
+        region = support(fields[0] > -inf, "the state is damaged: no site has any weight")
+        fine, coarse, *_ = *(region.take(field).clone() for field in fields), None
+        dtype = torch.float64 if state["float64"] else torch.float32
+        chosen = kernels.pick(self.backend, device, fine)
+        belief = Belief.summarised(Fields(fine, region), coarse, chosen, dtype)
+        self._settle(belief, batch, Clock(*(state[name] for name in Clock._fields)), dtype)
+        if self._clock == _BEFORE_ONSET:
+            self.posterior = None
+
+    def _settings(self) -> dict[str, Any]:
+        return {"shape": self.space.shape, "periodic": self.space.periodic, "speed": self.speed}

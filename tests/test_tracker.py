@@ -1,0 +1,378 @@
+import io
+import math
+
+import numpy as np
+import oracle
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from gpu_cascade import Bernoulli, Gaussian, InputError, Lattice, LogRatio, Poisson, SourceTracker
+
+TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-3}
+DTYPES = pytest.mark.parametrize("dtype", TOLERANCE)
+
+
+def gaussian_ratios(frames, mean):
+    return mean * (np.asarray(frames, float) - mean / 2)
+
+
+def noise(*shape, seed=0, dtype=torch.float64):
+    return torch.from_numpy(np.random.default_rng(seed).normal(size=shape)).to(dtype)
+
+
+def check_stream(path, space, signal, frames, ratios, prior=None, speed=1):
+    """Compare everything that a posterior reports with the oracle, at every frame."""
+    tracker = SourceTracker(space, signal, prior, speed=speed, backend=path.backend)
+    radii = [math.floor(speed * time) for time in range(len(frames))]
+    apart = oracle.distances(space.shape, space.periodic)
+    close = (
+        {"rtol": 1e-9, "atol": 1e-9}
+        if frames.dtype == torch.float64
+        else {"rtol": 1e-3, "atol": 1e-3}
+    )
+    expected = oracle.posteriors(ratios, space.periodic, prior, radii)
+    for frame, probs, radius, before in zip(frames, expected, radii, [-1, *radii], strict=False):
+        posterior = tracker.update(frame.to(path.device))
+        found = posterior.probs.cpu()
+        assert oracle.total_variation(found, probs) <= TOLERANCE[frames.dtype]
+        least = oracle.least_squared_distance(probs, space.periodic)
+        at_mean = oracle.expected_squared_distance(
+            probs, posterior.mean.cpu().numpy(), space.periodic
+        )
+        np.testing.assert_allclose([posterior.variance.item(), at_mean], least, **close)
+        np.testing.assert_allclose(probs[*posterior.mode.tolist()], probs.max(), **close)
+        sizes = [probs.ravel() @ (apart <= r).sum(1) for r in (radius, before)]
+        np.testing.assert_allclose(posterior.affected.item(), sizes[0], **close)
+        np.testing.assert_allclose(posterior.newly_affected.item(), sizes[0] - sizes[1], **close)
+
+
+@DTYPES
+@pytest.mark.parametrize("periodic", [False, True])
+@pytest.mark.parametrize(
+    "shape", [(1,), (37,), (13, 11), (1, 19), (23, 2), (5, 7, 6), (9, 1, 4), (2, 2, 17)], ids=str
+)
+def test_equals_the_oracle_until_balls_outgrow_the_lattice(path, shape, periodic, dtype):
+    frames = noise(sum(shape) + 3, *shape, dtype=dtype)
+    frames[noise(*frames.shape, seed=1) > 1] = math.nan
+    check_stream(
+        path, Lattice(shape, periodic), Gaussian(0, 0.2), frames, gaussian_ratios(frames, 0.2)
+    )
+
+
+@settings(max_examples=40)
+@given(
+    shape=st.lists(st.integers(1, 7), min_size=1, max_size=3).map(tuple),
+    periodic=st.booleans(),
+    speed=st.sampled_from([0.5, 1, 2.5]),
+    share=st.sampled_from([0.05, 0.5, 1]),
+    seed=st.integers(0, 99),
+)
+def test_equals_the_oracle_under_any_prior_and_speed(path, shape, periodic, speed, share, seed):
+    shape, rng = (*shape[:-1], 3 * shape[-1]), np.random.default_rng(seed)
+    prior = rng.exponential(size=shape) * (rng.random(shape) < share)
+    prior.flat[rng.integers(prior.size)] = 1
+    ratios = noise(7, *shape, seed=seed) / 3
+    check_stream(path, Lattice(shape, periodic), LogRatio(), ratios, ratios.numpy(), prior, speed)
+
+
+@DTYPES
+@pytest.mark.parametrize(
+    ("shape", "speed"),
+    [((9, 8), 1), ((9, 8), 1 / 64), ((5, 4, 4), 1 / 128), ((130,), 1 / 8)],
+    ids=str,
+)
+def test_a_thousand_frames_do_not_drift(path, shape, speed, dtype):
+    frames = noise(1000, *shape, dtype=dtype)
+    tracker = SourceTracker(Lattice(shape), Gaussian(0, 0.05), speed=speed, backend=path.backend)
+    radii = [int(speed * time) for time in range(1000)]
+    expected = oracle.posteriors(gaussian_ratios(frames, 0.05), radii=radii)
+    for frame, probs in zip(frames.to(path.device), expected, strict=True):
+        assert oracle.total_variation(tracker.update(frame).probs.cpu(), probs) <= TOLERANCE[dtype]
+
+
+@DTYPES
+@pytest.mark.parametrize(
+    "spikes", [{2: 1e9}, {6: 1e9}, {6: -1e9}, {4: 1e9, 5: -1e9}, {5: 1e30, 7: 3e5}], ids=str
+)
+@pytest.mark.parametrize("shape", [(41,), (15, 17), (7, 8, 9)], ids=str)
+def test_a_wild_reading_leaves_the_other_evidence_intact(path, shape, spikes, dtype):
+    frames = noise(10, *shape, dtype=dtype)
+    for time, value in spikes.items():
+        frames[time].view(-1)[11] = value
+    ratios = gaussian_ratios(frames, 0.25)
+    check_stream(path, Lattice(shape), Gaussian(0, 0.25), frames, ratios)
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+@pytest.mark.parametrize("shape", [(600_011,), (701, 911), (83, 89, 97)], ids=str)
+def test_large_lattices_agree_between_paths_and_threads(device, threads, shape, periodic):
+    def run(backend, frames):
+        tracker = SourceTracker(
+            Lattice(shape, periodic), Gaussian(0, 0.1), speed=3, backend=backend
+        )
+        last = [tracker.update(frame) for frame in frames][-1]
+        return [x.cpu() for x in (last.log_probs, last.mean, last.variance, last.newly_affected)]
+
+    frames = noise(3, *shape)
+    threads(1)
+    alone = run("numba", frames)
+    threads(3)
+    assert all(map(torch.equal, run("numba", frames), alone))
+    torch.testing.assert_close(run("torch", frames.to(device)), alone, rtol=1e-9, atol=1e-9)
+
+
+def per_site(low, high, shape=(6, 7)):
+    return np.random.default_rng(3).uniform(low, high, shape)
+
+
+@DTYPES
+@pytest.mark.parametrize(
+    ("family", "parameters"),
+    [
+        (Gaussian, (1e3, 1e3 + 0.4, 2.0, 2.0)),
+        (Gaussian, (0.0, 0.0, 1.0, 1.3)),
+        (Gaussian, (per_site(-1, 0), 0.3, per_site(1, 2, (7,)), per_site(2, 3, (6, 1)))),
+        (Bernoulli, (0.3, 0.5)),
+        (Bernoulli, (per_site(0.1, 0.4), per_site(0.3, 0.6))),
+        (Poisson, (2.0, 1.5)),
+        (Poisson, (per_site(100, 101), 103)),
+    ],
+)
+def test_each_family_equals_scipy(path, family, parameters, dtype):
+    law = {Gaussian: stats.norm, Bernoulli: stats.bernoulli, Poisson: stats.poisson}[family]
+    q0, q1 = law(*parameters[::2]), law(*parameters[1::2])
+    frames = torch.from_numpy(q0.rvs((7, 6, 7), random_state=0)).to(dtype)
+    frames[:, 2, 3] = math.nan
+    density = "logpdf" if family is Gaussian else "logpmf"
+    y = frames.double().numpy()
+    ratios = getattr(q1, density)(y) - getattr(q0, density)(y)
+    check_stream(path, Lattice((6, 7)), family(*parameters), frames, ratios)
+
+
+def test_a_batch_is_its_streams_side_by_side(path):
+    space, frames = Lattice((9, 12)), noise(7, 2, 3, 9, 12).to(path.device)
+    frames[5, 1, 0, 4, 4] = 1e9
+    priors = space.ball([(2, 2), (4, 6), (8, 11)], 4)
+    tracker = SourceTracker(space, Gaussian(0, 0.3), priors, backend=path.backend)
+    together = [tracker.update(frame) for frame in frames][-1]
+    for i, j in np.ndindex(2, 3):
+        tracker = SourceTracker(space, Gaussian(0, 0.3), priors[j], backend=path.backend)
+        alone = [tracker.update(frame) for frame in frames[:, i, j]][-1]
+        for name in ("log_probs", "mean", "variance", "mode", "affected"):
+            torch.testing.assert_close(getattr(together, name)[i, j], getattr(alone, name))
+        assert torch.equal(together.credible_set(0.8)[i, j], alone.credible_set(0.8))
+
+
+@pytest.mark.parametrize("level", [0.01, 0.5, 0.9, 0.999])
+def test_a_credible_set_is_the_smallest_that_holds_its_level(path, level):
+    space = Lattice((12, 13))
+    tracker = SourceTracker(space, LogRatio(), space.ball((5, 5), 6), backend=path.backend)
+    posterior = tracker.update(noise(12, 13).to(path.device))
+    inside, probs = posterior.credible_set(level), posterior.probs
+    assert probs[inside].sum() >= level > probs[inside].sum() - probs[inside].min()
+    assert probs[inside].min() > probs[~inside].max()
+
+
+def test_sites_that_nothing_tells_apart_are_all_credible(path):
+    space = Lattice((9, 9))
+    prior = space.ball((4, 4), 3)
+    tracker = SourceTracker(space, Gaussian(), prior, backend=path.backend)
+    posterior = tracker.update(torch.full((9, 9), math.nan, device=path.device))
+    assert torch.equal(posterior.credible_set(0.5).cpu(), prior)
+
+
+def test_the_mean_on_a_torus_respects_the_wrap(path):
+    prior = torch.zeros(10, 10)
+    prior[9, 8] = prior[1, 9] = 1
+    tracker = SourceTracker(
+        Lattice((10, 10), periodic=True), Gaussian(), prior, backend=path.backend
+    )
+    posterior = tracker.update(torch.zeros(10, 10, device=path.device))
+    assert posterior.mean.tolist() == pytest.approx([0, 8.5])
+    assert posterior.variance.item() == pytest.approx(1.25)
+
+
+def test_uneven_times_set_the_radius():
+    frames, tracker = noise(3, 61), SourceTracker(Lattice(61), LogRatio(), speed=0.29)
+    expected = oracle.posteriors(frames.numpy(), radii=[1, 2, 29])
+    for frame, time, probs in zip(frames, [4, 7.5, 100], expected, strict=True):
+        assert oracle.total_variation(tracker.update(frame, time).probs, probs) < 1e-12
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_gradients_reach_frames_parameters_and_prior(device, periodic):
+    space = Lattice((4, 5), periodic)
+    mask = space.ball((1, 2), 3).to(device)
+
+    def outputs(frames, mean, std1, prior):
+        tracker = SourceTracker(space, Gaussian(0, mean, 1, std1), prior * mask, speed=2)
+        frames = frames.masked_fill(noise(*frames.shape).to(device) > 1.5, math.nan)
+        last = [tracker.update(frame) for frame in frames][-1]
+        return last.log_probs[mask], last.mean, last.variance, last.affected
+
+    inputs = noise(3, 4, 5, seed=1), noise(4, 5, seed=2), noise(1).exp(), noise(4, 5, seed=3).exp()
+    assert torch.autograd.gradcheck(outputs, [x.to(device).requires_grad_() for x in inputs])
+
+
+def test_one_signal_serves_a_whole_training_loop():
+    space, mean = Lattice(15), torch.nn.Parameter(torch.tensor(0.1))
+    signal, optimiser = Gaussian(0, mean), torch.optim.Adam([mean], lr=0.1)
+    frames = (
+        noise(3, 2000, 15).float() + torch.stack([space.ball([7], t) for t in range(3)])[:, None]
+    )
+    for _ in range(80):
+        tracker = SourceTracker(space, signal)
+        loss = -[tracker.update(frame) for frame in frames][-1].log_probs[:, 7].mean()
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    assert mean.item() == pytest.approx(1, abs=0.1)
+
+
+def test_dtype_and_device_follow_the_frame(path):
+    tracker = SourceTracker(Lattice(4), Bernoulli(0.2, 0.7), backend=path.backend)
+    for given_type, result in [(torch.bool, torch.float32), (torch.float64, torch.float64)]:
+        frame = torch.ones(4, dtype=given_type, device=path.device)
+        posterior = tracker.update(frame)
+        for value in (posterior.log_probs, posterior.mean, posterior.variance, posterior.affected):
+            assert (value.dtype, value.device) == (result, frame.device)
+
+
+def test_arrays_of_any_layout_are_frames():
+    frame = noise(5, 6).numpy()
+    masked = np.ma.masked_greater(frame, 1)
+    pairs = [
+        (frame[::-1], frame[::-1].copy()),
+        (frame.astype(">f8"), frame),
+        (masked, masked.filled(np.nan)),
+    ]
+    for pair in pairs:
+        odd, usual = (SourceTracker(Lattice((5, 6)), Gaussian()).update(x).probs for x in pair)
+        assert torch.equal(odd, usual)
+
+
+def test_inputs_and_earlier_results_are_left_alone(path):
+    frames, prior = noise(6, 8, 8).to(path.device), torch.rand(8, 8, dtype=torch.float64)
+    kept, rng = (frames.clone(), prior.clone()), torch.get_rng_state()
+    tracker = SourceTracker(Lattice((8, 8)), LogRatio(), prior, backend=path.backend)
+    first = tracker.update(frames[0])
+    for frame in frames[1:]:
+        posterior = tracker.update(frame)
+        posterior.log_probs.zero_(), posterior.mean.zero_(), posterior.variance.zero_()
+    assert all(map(torch.equal, (frames, prior, torch.get_rng_state()), (*kept, rng)))
+    expected = list(oracle.posteriors(frames.cpu().numpy(), prior=prior))
+    assert oracle.total_variation(first.probs.cpu(), expected[0]) < 1e-12
+
+
+@pytest.mark.parametrize("pause", [0, 2, 5])
+def test_a_saved_tracker_resumes_exactly(path, pause):
+    space, frames = Lattice((11, 14)), noise(8, 2, 11, 14, dtype=torch.float32).to(path.device)
+    frames[3, 0, 5, 5] = 1e9
+    tracker = SourceTracker(space, Gaussian(0, 0.3), space.ball((5, 6), 5), backend=path.backend)
+    for frame in frames[:pause]:
+        tracker.update(frame)
+    torch.save(tracker.state_dict(), file := io.BytesIO())
+    resumed = SourceTracker(space, Gaussian(0, 0.3), backend=path.backend)
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert (
+        resumed.posterior is None
+        if pause == 0
+        else torch.equal(resumed.posterior.mean, tracker.posterior.mean)
+    )
+    for frame in frames[pause:]:
+        assert torch.equal(resumed.update(frame).log_probs, tracker.update(frame).log_probs)
+
+
+def test_state_format_1_opens():
+    state = {
+        **{"format": 1, "shape": (4,), "periodic": False, "speed": 1.0, "float64": True},
+        **{"time": 1.0, "radius": 1, "previous_radius": 0},
+        "log_weights": torch.tensor([1.0, 3, 0, 5], dtype=torch.float64).log(),
+        "outlier_log_weights": torch.tensor([0, 0, -math.inf, -1e9], dtype=torch.float64),
+    }
+    tracker = SourceTracker(Lattice(4), LogRatio())
+    tracker.load_state_dict(state)
+    assert tracker.posterior.probs.tolist() == pytest.approx([0.25, 0.75, 0, 0])
+    assert tracker.state_dict().keys() == state.keys()
+    assert tracker.update(torch.zeros(4)).radius == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "format 2"),
+        ({"shape": (5,)}, "has shape"),
+        ({"periodic": True}, "has periodic"),
+        ({"speed": 2.0}, "has speed"),
+        ({"log_weights": torch.full((4,), math.nan)}, "damaged"),
+        ({"log_weights": torch.full((4,), -math.inf)}, "damaged"),
+    ],
+)
+def test_a_foreign_state_is_refused(change, message):
+    tracker = SourceTracker(Lattice(4), LogRatio())
+    with pytest.raises(InputError, match=message):
+        tracker.load_state_dict(tracker.state_dict() | change)
+
+
+@pytest.mark.parametrize(
+    ("signal", "value", "message"),
+    [
+        (Gaussian(), math.inf, r"inf at index \(2, 1\) is infinite"),
+        (LogRatio(), -math.inf, "is infinite"),
+        (Poisson(1, 2), math.inf, "is infinite"),
+        (Gaussian(0, 0, 1, 2), 1e200, "too far out"),
+        (Bernoulli(0.1, 0.9), 2, r"2 at index \(2, 1\) lies outside the support"),
+        (Bernoulli(0.1, 0.9), 0.5, "outside the support"),
+        (Poisson(1, 2), -1, "outside the support"),
+        (Poisson(1, 2), 1.5, "outside the support"),
+    ],
+)
+def test_a_rejected_frame_leaves_the_tracker_as_it_was(path, signal, value, message):
+    good = (noise(2, 4, 5) > 0).double().to(path.device)
+    bad = good[1].clone()
+    bad[2, 1] = value
+    tracker, twin = (SourceTracker(Lattice((4, 5)), signal, backend=path.backend) for _ in "ab")
+    tracker.update(good[0]), twin.update(good[0])
+    refusals = [
+        ((bad,), message),
+        ((bad.T,), r"must have shape \(4, 5\)"),
+        ((good,), "batch shape"),
+        ((good[1], 0), "in order"),
+    ]
+    for arguments, cause in refusals:
+        with pytest.raises(InputError, match=cause):
+            tracker.update(*arguments)
+    assert torch.equal(tracker.update(good[1]).log_probs, twin.update(good[1]).log_probs)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"prior": torch.zeros(4, 5)}, "prior is empty"),
+        ({"prior": torch.ones(5, 4)}, "prior must have shape"),
+        ({"prior": -torch.ones(4, 5)}, "not negative"),
+        ({"prior": torch.full((4, 5), math.nan)}, "finite"),
+        ({"speed": 0}, "speed must be"),
+        ({"signal": "gaussian"}, "signal must be"),
+        ({"signal": Gaussian(0, torch.ones(4))}, "does not broadcast"),
+        ({"space": Lattice((10**5,) * 3)}, "GiB of memory"),
+    ],
+)
+def test_bad_settings(options, message):
+    with pytest.raises(InputError, match=message):
+        SourceTracker(**{"space": Lattice((4, 5)), "signal": Gaussian()} | options)
+
+
+def test_a_batch_that_cannot_fit_is_refused():
+    with pytest.raises(InputError, match="GiB of memory"):
+        SourceTracker(Lattice((99, 99)), Gaussian()).update(torch.zeros(()).expand(10**8, 99, 99))
+
+
+def test_numba_refuses_to_drop_gradients():
+    with pytest.raises(InputError, match="without gradients"):
+        SourceTracker(Lattice(3), Gaussian(), backend="numba").update(
+            torch.ones(3, requires_grad=True)
+        )
