@@ -10,7 +10,7 @@ from torch import Tensor
 from .devices import CPU, as_tensor, require_memory, to_widest, widest_float
 from .errors import InputError
 from .kernels.regions import Region
-from .kernels.specs import PEAK, Balls, Draws, Evidence, Fields, Kernels
+from .kernels.specs import Balls, Draws, Evidence, Fields, Kernels, Law
 from .lattice import Lattice
 
 
@@ -65,16 +65,14 @@ class Belief(NamedTuple):
                     f"log-likelihood ratios of {evidence.bound:.3g} overflow their sum"
                 )
             evidence = Evidence(Fields(ratios - outliers, cells), threshold)
-        before, peak = Fields(self.fine, region), self.table[:, PEAK].detach()
-        fine = Fields(kernels.accumulate(before, peak, evidence, balls, dtype), region)
+        before = Fields(self.fine, region)
+        fine = Fields(kernels.accumulate(before, self.table, evidence, balls, dtype), region)
         return Belief.summarised(fine, coarse, kernels, dtype)
 
-    def advance(self, rows: Tensor, draws: Draws, kernels: Kernels) -> "Belief":
+    def advance(self, rows: Tensor, draws: Draws, law: Law, kernels: Kernels) -> "Belief":
         """`absorb` for some rows, of ratios that are drawn on the spot and hold no outliers."""
-        region = self.weights.region
-        balls = Balls.between(draws.region, region, draws.periods, draws.radius)
-        fine, table = kernels.advance(self.weights, self.table, rows, draws, balls)
-        return Belief(Fields(fine, region), table, fine)
+        fine, table = kernels.advance(self.weights, self.table, rows, draws, law)
+        return Belief(Fields(fine, self.weights.region), table, fine)
 
 
 def prior_belief(space: Lattice, prior: Tensor | None) -> tuple[Belief, torch.Size]:
@@ -90,16 +88,23 @@ def prior_belief(space: Lattice, prior: Tensor | None) -> tuple[Belief, torch.Si
         weights = prior.reshape(-1, *space.shape)
         if not (weights.dtype == torch.bool or (weights.isfinite() & (weights >= 0)).all()):
             raise InputError("prior weights must be finite and not negative")
-        region = support(weights != 0, "the prior is empty: it gives no site any weight")
-        weights = to_widest(region.take(weights), prior.device)
-        zero = weights == 0  # kept out of the logarithm, whose gradient there is not finite
-        values = weights.masked_fill(zero, 1).log().masked_fill(zero, -inf)
-        values = values - values.detach().amax(1, keepdim=True)
+        region = support(weights.bool(), "the prior is empty: it gives no site any weight")
+        values = _log(region.take(weights))
     return Belief(Fields(values, region), values.new_zeros(len(values), 1), values), batch
+
+
+def _log(weights: Tensor) -> Tensor:
+    """Log weights [fields, sites] with a peak of zero."""
+    if weights.dtype == torch.bool:
+        return to_widest(torch.where(weights, 0, -inf), weights.device)
+    zero = weights == 0  # kept out of the logarithm, whose gradient there is not finite
+    values = to_widest(weights, weights.device).masked_fill(zero, 1).log().masked_fill(zero, -inf)
+    return values - values.detach().amax(1, keepdim=True)
 
 
 def support(masks: Tensor, complaint: str) -> Region:
     """The region around the true sites of masks [fields, *lattice], none of which may be empty."""
-    if not masks.flatten(1).any(1).all():
+    held = masks.numpy(force=True)
+    if not held.any(tuple(range(1, held.ndim))).all():
         raise InputError(complaint)
-    return Region.around(masks.any(0).cpu().numpy())
+    return Region.around(held.any(0))

@@ -10,7 +10,7 @@ from . import kernels
 from .devices import require_memory, resolve_device
 from .errors import real_number, whole_number
 from .kernels import Backend
-from .kernels.keys import trial_keys, words
+from .kernels.keys import trial_keys, word
 from .kernels.plain.noise import within
 from .kernels.regions import Region
 from .kernels.specs import Draws, Kernels
@@ -54,7 +54,8 @@ class Cascade:
         )
         self.speed, self.dtype = real_number("speed", speed, 0), dtype
         self._kernels = kernels.pick(backend, self.source.device)
-        self._keys = trial_keys(seed, range(prod(sites.shape[:-1]))).to(self.source.device)
+        keys = trial_keys(seed, range(prod(sites.shape[:-1])))
+        self._keys = torch.from_numpy(keys).to(self.source.device)
 
     def affected(self, time: int) -> Tensor:
         """The mask of the sites reached by `time`: [*batch, *lattice]."""
@@ -66,9 +67,9 @@ class Cascade:
         require_memory(
             "this frame", _FRAME_BYTES * len(self._keys) * space.size, self.source.device
         )
-        keys, sources = words(self._keys, time), self.source.reshape(-1, space.ndim)
-        region = Region.whole(space.shape)
-        values = draw_readings(space, self.signal, keys, sources, radius, region, self._kernels)
+        sources, region = self.source.reshape(-1, space.ndim), Region.whole(space.shape)
+        draws = Draws(self._keys, sources, int(time), radius, space.periods, region)
+        values = draw_readings(space, self.signal, draws, self._kernels)
         shape = self.source.shape[:-1] + space.shape + self.signal.event_shape
         return values.to(self.dtype).reshape(shape)
 
@@ -80,31 +81,20 @@ class Cascade:
         return min(radius_at(whole_number("time", time), self.speed), self.space.diameter)
 
 
-def draw_readings(
-    space: Lattice,
-    signal: Signal,
-    keys: Tensor,
-    sources: Tensor,
-    radius: int,
-    region: Region,
-    chosen: Kernels,
-) -> Tensor:
-    """One frame on a region for each key: [fields, *sites, *event], in the widest float.
+def draw_readings(space: Lattice, signal: Signal, draws: Draws, chosen: Kernels) -> Tensor:
+    """One frame for each key: [fields, *sites, *event], in the widest float.
 
     Sites are packed, except that a per-site signal without a law needs and gives whole lattices.
     """
-    law = signal.law(space.shape, keys.device)
+    region, device = draws.region, draws.keys.device
+    law = signal.law(space.shape, device)
     if law is not None and isinstance(signal, Parametric):
         terms = region.restrict(law.terms, space.shape).clone()
         terms[-3:] = terms.new_tensor([[0], [1], [0]])  # z itself, not its ratio
-        z = chosen.draw(
-            Draws(keys, sources, radius, space.periods, law._replace(terms=terms), region)
-        )
-        origin, scale = region.restrict(signal.units(space.shape, keys.device), space.shape)
-        return origin + scale * z.to(scale.dtype)
+        origin, scale = region.restrict(signal.units(space.shape, device), space.shape)
+        return origin + scale * chosen.draw(draws, law._replace(terms=terms)).to(scale.dtype)
 
-    affected = within(region, sources, space.periods, radius)
-    affected = affected.unflatten(1, space.shape) if signal.site_shape else affected
-    generator = torch.Generator(keys.device)
-    pairs = zip(affected, keys.tolist(), strict=True)
+    affected = within(draws).unflatten(1, space.shape) if signal.site_shape else within(draws)
+    generator = torch.Generator(device)
+    pairs = zip(affected, word(draws.keys, draws.time).tolist(), strict=True)
     return torch.stack([signal.sample(mask, generator.manual_seed(key)) for mask, key in pairs])

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import comb, factorial, prod
 from typing import Any, overload
 
@@ -11,12 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .balls import ball_sum
-from .devices import CPU, as_tensor, require_memory
+from .devices import as_tensor, require_memory
 from .errors import InputError, real_number, whole_number
-from .kernels import Backend
 from .kernels.plain.noise import distances
-from .kernels.regions import Region, box_slices, relative_box
 
 Sites = Sequence[int] | Tensor
 """Coordinates of one site, [ndim], or of a batch of sites, [*batch, ndim]."""
@@ -146,12 +143,9 @@ class Lattice:
         """
         order = self.ndim + sums
         if centre is None:
-            radius = whole_number("radius", radius) - less
-            terms = [(0, 1)]
-            for side in self.shape:
-                ends = [((side + 1) // 2, -1), (side // 2 + 1, -1)] * self.periodic
-                terms = [(p + q, s * t) for p, s in terms for q, t in [(0, 1), (1, 1), *ends]]
-            return sum(s * comb(radius - p + order, order) for p, s in terms if p <= radius)
+            return _count_without_borders(
+                self.periods, whole_number("radius", radius) - less, order
+            )
 
         sites, radii = self.sites(centre), as_tensor("radius", radius).cpu().numpy()
         if radii.dtype.kind not in "iu" or (radii < 0).any():
@@ -171,20 +165,11 @@ class Lattice:
         counts = np.asarray((np.where(left >= 0, ways, 0) * signs).sum(-1), np.int64)
         return torch.from_numpy(counts).to(sites.device)
 
-    def ball_sizes(
-        self, region: Region, radius: int, device: torch.device = CPU, backend: Backend = "auto"
-    ) -> Tensor | int:
-        """|N(radius)| around each cell of a region, or one number if it is the same for all."""
-        if radius < 0 or radius >= self.diameter:
-            return 0 if radius < 0 else self.size
-        reach = tuple(range(axis.start - radius, axis.stop + radius) for axis in region.box)
-        box = tuple(
-            range(max(axis.start, 0), min(axis.stop, side))
-            for axis, side in zip(reach, self.shape, strict=True)
-        )
-        if self.periodic or box == reach:
-            return self.ball_size(radius)
-        ones = torch.ones([1, *map(len, box)], dtype=torch.float32, device=device)
-        exact = ones if self.ball_size(radius) < 2**24 else ones.long()
-        sizes = ball_sum(exact, radius, self.ndim, backend=backend)
-        return region.pack(sizes[:, *box_slices(relative_box(region.box, box))])[0]
+
+@lru_cache(maxsize=256)
+def _count_without_borders(periods: tuple[int, ...], radius: int, order: int) -> int:
+    terms = [(0, 1)]  # power, sign
+    for period in periods:
+        ends = [((period + 1) // 2, -1), (period // 2 + 1, -1)] if period else []
+        terms = [(p + q, s * t) for p, s in terms for q, t in [(0, 1), (1, 1), *ends]]
+    return sum(sign * comb(radius - p + order, order) for p, sign in terms if p <= radius)

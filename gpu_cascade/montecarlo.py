@@ -1,7 +1,8 @@
 """Monte Carlo over many sources: batches, early exit and progress."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -17,7 +18,9 @@ from .signals import SignalLike, as_signal
 from .simulation import Batch, Simulation
 from .stopping import Rule, VarianceRule
 
-_HOST_BATCH_BYTES = 2**25
+# On the CPU a batch aims at this much memory, and takes up to 8 times it for this many trials.
+_THREAD_BYTES, _THREAD_TRIALS = 2**24, 256
+_HOST_BATCH_TRIALS = 2**12  # more would wake torch's own threads, which then spin beside ours
 _DEVICE_BATCH_BYTES = 2**32
 _RESULT_BYTES = 128  # a trial, with the temporaries of a summary
 
@@ -114,15 +117,25 @@ class _Runner:
     ) -> None:
         self.simulation, self.rule, self.horizon = simulation, rule, horizon
         self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
-        device = simulation.device
-        limit = _HOST_BATCH_BYTES if device.type == "cpu" else _DEVICE_BATCH_BYTES
-        self.memory = free_memory(device) // 4
-        self.budget = min(limit, self.memory)
+        self.on_host = simulation.device.type == "cpu"
+
+    @cached_property
+    def memory(self) -> int:
+        """The share of free memory that one batch may take."""
+        return free_memory(self.simulation.device) // 4
 
     def capacity(self, trial_bytes: int) -> int:
-        """Enough trials to fill the budget, and if memory allows, to occupy every thread."""
-        least = min(torch.get_num_threads(), max(self.memory // trial_bytes, 1))
-        return self.batch_size or max(self.budget // trial_bytes, least)
+        """The most trials in a batch."""
+        if self.batch_size:
+            return self.batch_size
+        if not self.on_host:
+            return max(min(_DEVICE_BATCH_BYTES, self.memory) // trial_bytes, 1)
+        threads = torch.get_num_threads()
+        fitting, even = _THREAD_BYTES * threads // trial_bytes, _THREAD_TRIALS * threads
+        if fitting >= even:
+            return min(fitting, _HOST_BATCH_TRIALS)
+        wanted = max(min(even, 8 * fitting), threads)
+        return max(min(wanted, self.memory // trial_bytes), 1)
 
     def run(self, trials: range) -> Iterator[tuple[Tensor, _Ended]]:
         """Yield trials as they end, with their numbers."""
@@ -131,30 +144,25 @@ class _Runner:
             waiting = [self.simulation.start(trials[first : first + size])]
             while waiting:
                 batch = waiting.pop()
-                count = len(batch.trials)
-                if count > self.capacity(self.simulation.trial_bytes(batch.window)):
-                    halves = torch.arange(count, device=batch.trials.device).chunk(2)
-                    waiting += map(batch.keep, halves)
-                    continue
-                numbers, ended, batch = self._step(batch)
-                yield numbers, ended
-                if len(batch.trials):
-                    waiting.append(batch)
+                if batch.size > self.capacity(self.simulation.trial_bytes(batch.window)):
+                    waiting += map(
+                        batch.keep, torch.arange(batch.size, device=batch.rows.device).chunk(2)
+                    )
+                elif batch.size:
+                    waiting.append((yield from self._step(batch)))
 
-    def _step(self, batch: Batch) -> tuple[Tensor, _Ended, Batch]:
+    def _step(self, batch: Batch) -> Generator[tuple[Tensor, _Ended], None, Batch]:
+        """Read a frame, yield the trials that end with it, and return the others."""
         time = batch.time
         posterior, batch = self.simulation.step(batch)
         stop = self.rule(posterior)
-        if not isinstance(stop, Tensor) or (stop.dtype, stop.shape) != (
-            torch.bool,
-            batch.rows.shape,
-        ):
-            raise InputError(
-                f"a rule must return a bool tensor with one entry a trial, got {stop!r}"
-            )
+        if not isinstance(stop, Tensor) or (stop.dtype, stop.shape) != (torch.bool, (batch.size,)):
+            raise InputError(f"a rule must return one bool a trial, as a tensor; got {stop!r}")
         over = stop if time < self.horizon else torch.ones_like(stop)
-        done = over.nonzero()[:, 0]
+        if not over.any():
+            return batch
+        (done,), (going,) = over.nonzero(as_tuple=True), (~over).nonzero(as_tuple=True)
         columns = batch.trials, batch.sources, posterior.mean, posterior.variance, stop
         numbers, *values = (column.index_select(0, done) for column in columns)
-        ended = _Ended(*values, torch.full_like(done, time))
-        return numbers, ended, batch.keep((~over).nonzero()[:, 0]) if len(done) else batch
+        yield numbers, _Ended._make([*values, torch.full_like(done, time)])
+        return batch.keep(going)

@@ -13,6 +13,7 @@ from .belief import Belief
 from .kernels import Backend
 from .kernels.specs import PEAK, TOTAL, VARIANCE, Kernels
 from .lattice import Lattice
+from .shells import Shell, shell
 from .summaries import credible_mask
 
 
@@ -83,13 +84,22 @@ class Posterior:
     @cached_property
     def affected(self) -> Tensor:
         """The expected number of sites that the cascade has reached, E|N(t)|: [*batch]."""
-        return self._expected(self._ball_sizes(self.radius))
+        return self._expected(self._shell(-1)).reshape(self.batch_shape)
 
     @cached_property
     def newly_affected(self) -> Tensor:
         """The expected number reached since the frame before, E|∂N(t)|: [*batch]."""
-        before = self._ball_sizes(self._clock.previous_radius)
-        return self._expected(self._ball_sizes(self.radius) - before)
+        return self._expected(self._shell(self._clock.previous_radius)).reshape(self.batch_shape)
+
+    def newly_affected_at_least(self, amount: Tensor) -> Tensor:
+        """`newly_affected >= amount`, which skips the expectation wherever bounds decide."""
+        sizes, amounts = self._shell(self._clock.previous_radius), amount.detach().reshape(-1)
+        answer = amounts <= sizes.least
+        if sizes.shortfall is not None:
+            (unsure,) = ((amounts <= sizes.most) & ~answer).nonzero(as_tuple=True)
+            if len(unsure):
+                answer[unsure] = amounts[unsure] <= self._expected(sizes, unsure)
+        return answer.reshape(self.batch_shape)
 
     def credible_set(self, level: float = 0.9) -> Tensor:
         """The mask of the most probable sites that hold at least `level`: [*batch, *lattice].
@@ -112,16 +122,17 @@ class Posterior:
             self.batch_shape + shape
         )
 
-    def _ball_sizes(self, radius: int) -> Tensor | int:
+    def _shell(self, inner: int) -> Shell:
         region = self._belief.weights.region
-        return self.space.ball_sizes(region, radius, self.device, self._backend)
+        return shell(self.space, region, inner, self.radius, self.device, self._backend)
 
-    def _expected(self, values: Tensor | int) -> Tensor:
-        if isinstance(values, int):
-            return torch.full(self.batch_shape, values, dtype=self.dtype, device=self.device)
-        weights, table = self._belief.weights.values, self._belief.table
-        means = self._kernels.expectation(weights, table, values.to(self.dtype))
-        return means.to(self.dtype).reshape(self.batch_shape)
+    def _expected(self, sizes: Shell, rows: Tensor | None = None) -> Tensor:
+        values, table = self._belief.weights.values, self._belief.table
+        if sizes.shortfall is None:
+            return table.new_full(table.shape[:1], sizes.most, dtype=self.dtype)
+        rows = torch.arange(len(table), device=self.device) if rows is None else rows
+        lost = self._kernels.expectation(values, table, rows, sizes.shortfall.to(self.dtype))
+        return (sizes.most - lost).clamp(min=sizes.least).to(self.dtype)
 
     @cached_property
     def _moments(self) -> Tensor:

@@ -10,10 +10,10 @@ from torch import Tensor
 from . import kernels
 from .belief import Belief, outlier_threshold, prior_belief
 from .cascade import draw_readings
-from .devices import CPU, require_memory, to_widest
+from .devices import require_memory, to_widest
 from .errors import InputError
 from .kernels import Backend
-from .kernels.keys import trial_keys, words
+from .kernels.keys import trial_keys, word
 from .kernels.regions import Region
 from .kernels.specs import LARGEST_FLOAT32_RATIO, Draws, Evidence, Fields
 from .lattice import Lattice
@@ -34,6 +34,10 @@ class Batch(NamedTuple):
     belief: Belief
     time: int
     window: Region  # the cells whose readings can matter
+
+    @property
+    def size(self) -> int:
+        return self.trials.shape[0]
 
     def keep(self, places: Tensor) -> "Batch":
         trials, keys, sources, rows = (column.index_select(0, places) for column in self[:4])
@@ -74,12 +78,14 @@ class Simulation:
 
     def start(self, trials: range) -> Batch:
         keys = trial_keys(self.seed, trials)
-        uniform = (words(keys, _SOURCE_WORD).numpy().view(np.uint64) >> 11) * 2.0**-53
+        uniform = (word(keys, _SOURCE_WORD).view(np.uint64) >> 11) * 2.0**-53
         places = self._cumulative.searchsorted(uniform * self._cumulative[-1], side="right")
-        sources = torch.from_numpy(self.candidates.coordinates(places))
-        numbers = torch.arange(trials.start, trials.stop, device=CPU)
-        columns = (t.to(self.device) for t in (numbers, keys, sources, torch.zeros_like(numbers)))
-        return Batch(*columns, self._prior, 0, self._first_window)
+        numbers, sources = np.arange(trials.start, trials.stop), self.candidates.coordinates(places)
+        numbered, keyed, placed, rows = (
+            torch.from_numpy(column).to(self.device)
+            for column in (numbers, keys, sources, np.zeros_like(numbers))
+        )
+        return Batch(numbered, keyed, placed, rows, self._prior, 0, self._first_window)
 
     def trial_bytes(self, window: Region | None = None) -> int:
         """How much of a batch's memory one trial uses up; by default, at its first frame."""
@@ -90,35 +96,31 @@ class Simulation:
 
     def step(self, batch: Batch) -> tuple[Posterior, Batch]:
         """Read one frame. Returns the posterior after it, and the batch ready for the next."""
-        space, window, count = self.space, batch.window, len(batch.rows)
+        space, window, time, count = self.space, batch.window, batch.time, batch.size
         require_memory("this batch of trials", count * self.trial_bytes(window), self.device)
-        keys, radius = words(batch.keys, batch.time), min(batch.time, space.diameter)
+        radius = min(time, space.diameter)
+        draws = Draws(batch.keys, batch.sources, time, radius, space.periods, window)
         if self._law is None:
             belief = batch.belief.map(lambda tensor: tensor[batch.rows])
-            evidence = self._evidence(keys, batch.sources, radius, window)
-            belief = belief.absorb(space, evidence, radius, self.kernels, torch.float32)
+            belief = belief.absorb(
+                space, self._evidence(draws), radius, self.kernels, torch.float32
+            )
         else:
             law = self._law._replace(terms=window.restrict(self._law.terms, space.shape))
-            draws = Draws(keys, batch.sources, radius, space.periods, law, window)
-            belief = batch.belief.advance(batch.rows, draws, self.kernels)
-        clock = Clock(batch.time, batch.time, batch.time - 1)
-        posterior = Posterior(
-            space, torch.Size([count]), torch.float32, clock, belief, self.backend
-        )
-        rows, wider = (
-            torch.arange(count, device=self.device),
-            window.widen(space.shape, space.periodic),
-        )
-        return posterior, batch._replace(
-            rows=rows, belief=belief, time=batch.time + 1, window=wider
+            belief = batch.belief.advance(batch.rows, draws, law, self.kernels)
+        shape, clock = torch.Size([count]), Clock(time, time, time - 1)
+        posterior = Posterior(space, shape, torch.float32, clock, belief, self.backend)
+        rows = torch.arange(count, device=self.device)
+        return posterior, Batch(
+            *batch[:3], rows, belief, time + 1, window.widen(space.shape, space.periodic)
         )
 
-    def _evidence(self, keys: Tensor, sources: Tensor, radius: int, window: Region) -> Evidence:
+    @torch.no_grad()
+    def _evidence(self, draws: Draws) -> Evidence:
         space, signal = self.space, self.signal
-        with torch.no_grad():
-            readings = draw_readings(space, signal, keys, sources, radius, window, self.kernels)
-            quadratic = signal.quadratic(space.shape, self.device)
-            quadratic = quadratic._replace(terms=window.restrict(quadratic.terms, space.shape))
-            ratios, bound = signal.log_ratios(readings, quadratic, (len(keys),), self.kernels)
+        readings = draw_readings(space, signal, draws, self.kernels)
+        quadratic = signal.quadratic(space.shape, self.device)
+        quadratic = quadratic._replace(terms=draws.region.restrict(quadratic.terms, space.shape))
+        ratios, bound = signal.log_ratios(readings, quadratic, draws.keys.shape, self.kernels)
         # A bound that followed the data would let one trial's rounding depend on the others.
-        return Evidence(Fields(ratios, window), max(bound, outlier_threshold(self.device)))
+        return Evidence(Fields(ratios, draws.region), max(bound, outlier_threshold(self.device)))

@@ -34,7 +34,7 @@ class VarianceRule:
         real_number("site_cost", self.site_cost, 0)
 
     def __call__(self, posterior: Posterior) -> Tensor:
-        return posterior.variance <= self.site_cost * posterior.newly_affected
+        return posterior.newly_affected_at_least(posterior.variance / self.site_cost)
 
 
 @dataclass(frozen=True)

@@ -163,7 +163,7 @@ def test_a_trial_depends_only_on_the_seed_and_its_number(
     )
     threads(1)
     assert_identical(usual, run(path, space, signal, prior=prior, trials=60, seed=7, batch_size=17))
-    monkeypatch.setattr(montecarlo, "_HOST_BATCH_BYTES", 200_000)  # batches split as windows grow
+    monkeypatch.setattr(montecarlo, "_THREAD_BYTES", 25_000)  # batches split as windows grow
     assert_identical(usual, run(path, space, signal, prior=prior, trials=60, seed=7))
     other = run(path, space, signal, prior=prior, trials=60, seed=7 + 2**32)
     assert not torch.equal(usual.source, other.source)
@@ -254,7 +254,7 @@ undecided.site_cost = 1.0
         ({"device": "cuda:99"}, "not available"),
         ({"device": "gpu"}, "unknown device"),
         ({"rule": VarianceRule}, "rule must be"),
-        ({"rule": undecided}, "must return a bool tensor"),
+        ({"rule": undecided}, "must return one bool a trial"),
         ({"prior": torch.zeros(9)}, "prior is empty"),
         ({"prior": torch.ones(2, 9)}, "without batch axes"),
     ],

@@ -6,13 +6,13 @@ turn, so seed -> trial -> frame -> cell needs no state and no order of evaluatio
 
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import InputError, whole_number
 
 BUNDLE = 16
-"""Words come in bundles of this many, whose two halves serve two bundles of cells."""
+"""Each cell takes half a word. Box-Muller pairs up bundles of this many cells."""
 
 LARGEST_NORMAL = 6.67
 """Box-Muller on 31-bit uniforms gives no more than sqrt(64 log 2) standard deviations."""
@@ -25,27 +25,24 @@ def _signed(word: int) -> int:
     return word - 2**64 if word >= 2**63 else word
 
 
-_GAMMA, _FIRST, _SECOND = map(_signed, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+GAMMA, _FIRST, _SECOND = map(_signed, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
 
-def word(key: Any, counter: Any) -> Any:
-    """Word `counter` of a key's stream, for int64 tensors, arrays or vectors.
-
-    The masks turn the signed shifts into unsigned ones.
-    """
-    x = key + (counter * _GAMMA + _GAMMA)
+def scramble(x: Any) -> Any:
+    """A stream's state -> its word, for int64 tensors or vectors. Masks make shifts unsigned."""
     x = (x ^ ((x >> 30) & (2**34 - 1))) * _FIRST
     x = (x ^ ((x >> 27) & (2**37 - 1))) * _SECOND
     return x ^ ((x >> 31) & (2**33 - 1))
 
 
-def words(keys: Tensor, counter: int) -> Tensor:
-    """One word from each key's stream."""
-    return word(keys, keys.new_full((), counter))  # type: ignore[no-any-return]
+def word(keys: Any, counter: Any) -> Any:
+    """Word `counter` of the streams of some keys, which are an int64 tensor or array."""
+    offset = (counter + 1) * GAMMA
+    return scramble(keys + (_signed(offset % 2**64) if isinstance(offset, int) else offset))
 
 
-def trial_keys(seed: int, trials: range) -> Tensor:
+def trial_keys(seed: int, trials: range) -> NDArray[np.int64]:
     if whole_number("seed", seed) >= 2**64:
         raise InputError(f"seed must be below 2**64, got {seed}")
-    root = words(torch.tensor(_signed(int(seed)), device="cpu"), 0)
-    return word(root, torch.arange(trials.start, trials.stop, device="cpu"))  # type: ignore[no-any-return]
+    root = word(np.array([_signed(int(seed))]), 0)
+    return word(root, np.arange(trials.start, trials.stop))  # type: ignore[no-any-return]

@@ -1,6 +1,7 @@
 """Parts of a lattice, stored without the cells that do not matter."""
 
 from functools import cached_property, lru_cache
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -38,10 +39,10 @@ class Region:
 
     def __init__(self, box: Box, first: NDArray[Any] | int, stop: NDArray[Any] | int) -> None:
         self.box, self.shape = box, box_shape(box)
-        lengths = np.broadcast_to(np.maximum(stop - first, 0), self.shape[:-1]).ravel()
-        self.runs = np.zeros((len(lengths) + 1, 2), np.int64)  # packed offset, first column
-        self.runs[1:, 0] = lengths.cumsum()
-        self.runs[:-1, 1] = np.where(lengths > 0, np.ravel(first), 0)
+        self.runs = np.zeros((prod(self.shape[:-1]) + 1, 2), np.int64)  # offset, first column
+        self.runs[1:, 0] = np.maximum(stop - first, 0).ravel()
+        self.runs[:-1, 1] = np.where(stop > first, first, 0).ravel()
+        self.runs[:, 0] = self.runs[:, 0].cumsum()
         self.size = int(self.runs[-1, 0])
         self.is_box = self.size == prod(self.shape)
         corner = [axis.start for axis in box]
@@ -62,30 +63,35 @@ class Region:
         stop = mask.shape[-1] - mask[..., ::-1].argmax(-1)
         return Region(box, mask.argmax(-1), stop * mask.any(-1))
 
+    def widened_box(self, steps: int, shape: tuple[int, ...]) -> tuple[Box, Box]:
+        """The box with a margin, and the part of that within a lattice of `shape`."""
+        wide = tuple([range(axis.start - steps, axis.stop + steps) for axis in self.box])
+        ends = zip(wide, shape, strict=True)
+        return wide, tuple([range(max(axis.start, 0), min(axis.stop, n)) for axis, n in ends])
+
     def widen(self, shape: tuple[int, ...], periodic: bool) -> "Region":
         """A region that holds every cell within one step of this one, in a lattice of `shape`."""
         if self.size == prod(shape):
             return self
-        wide = tuple(range(axis.start - 1, axis.stop + 1) for axis in self.box)
-        box = tuple(
-            range(max(a.start, 0), min(a.stop, n)) for a, n in zip(wide, shape, strict=True)
-        )
+        wide, box = self.widened_box(1, shape)
         if periodic and box != wide:
             box = tuple(a if a == b else range(n) for a, b, n in zip(box, wide, shape, strict=True))
             return Region(box, 0, len(box[-1]))
 
-        lengths, first = np.diff(self.runs[:, 0]), self.runs[:-1, 1] + self.box[-1].start
-        # Negating the stops lets one minimum push both ends outwards.
-        ends = np.where(lengths > 0, [first, -(first + lengths)], _FAR)
-        rows = range(1, len(shape))
-        margins = [(0, 0)] + [(1, 1)] * len(rows)
-        ends = np.pad(ends.reshape(2, *self.shape[:-1]), margins, constant_values=_FAR)
-        ends = np.min([ends - 1, *(np.roll(ends, k, axis) for axis in rows for k in (-1, 1))], 0)
-        ends = ends[:, *box_slices(relative_box(box, wide)[:-1])]
-        edge = box[-1]
-        return Region(
-            box, np.maximum(ends[0] - edge.start, 0), np.minimum(-ends[1] - edge.start, len(edge))
+        # Negating the stops lets one minimum push both ends of the runs outwards.
+        lengths, first = (
+            self.runs[1:, 0] - self.runs[:-1, 0],
+            self.runs[:-1, 1] + self.box[-1].start,
         )
+        own = np.where(lengths > 0, [first, -first - lengths], _FAR).reshape(2, *self.shape[:-1])
+        ends, middle = np.full((2, *box_shape(wide)[:-1]), _FAR), [slice(1, -1)] * (len(box) - 1)
+        ends[:, *middle] = own - 1
+        for axis, side in product(range(len(middle)), (slice(2, None), slice(-2))):
+            neighbours = ends[:, *middle[:axis], side, *middle[axis + 1 :]]
+            np.minimum(neighbours, own, out=neighbours)
+        first, stop = ends[:, *box_slices(relative_box(box, wide)[:-1])]
+        left, right = box[-1].start, box[-1].stop
+        return Region(box, np.maximum(first, left) - left, np.minimum(-stop, right) - left)
 
     @cached_property
     def _index(self) -> Tensor:

@@ -114,10 +114,13 @@ class Draws(NamedTuple):
 
     keys: Tensor  # int64 [fields]
     sources: Tensor  # int64 [fields, ndim]
+    time: int  # each key gives another field at each time
     radius: int
     periods: tuple[int, ...]  # of each axis; 0 where it does not wrap
-    law: Law
     region: Region
+
+    def balls(self, centres: Region) -> Balls:
+        return Balls.between(self.region, centres, self.periods, self.radius)
 
 
 PEAK, TOTAL, VARIANCE = range(3)
@@ -141,9 +144,9 @@ class Kernels(Protocol):
         """
 
     def accumulate(
-        self, weights: Fields, shift: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
+        self, weights: Fields, table: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
     ) -> Tensor:
-        """Weights - shift + ball sums of the evidence, with an error that `dtype` would not show.
+        """Weights - their peak + ball sums of the evidence, as exactly as `dtype` can show.
 
         One row of weights serves any number of fields.
         """
@@ -151,17 +154,17 @@ class Kernels(Protocol):
     def moments(self, weights: Fields, dtype: torch.dtype) -> Tensor:
         """The table of moments, to the precision of `dtype`."""
 
-    def expectation(self, weights: Tensor, table: Tensor, values: Tensor) -> Tensor:
-        """The mean of `values` [cells] under each row of log weights."""
+    def expectation(self, weights: Tensor, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+        """The mean of `values` [cells] under some rows of log weights."""
 
     def marginals(self, weights: Fields, table: Tensor, dtype: torch.dtype) -> list[Tensor]:
         """For each axis, the sums of exp(weights - peak) over the others: [fields, length]."""
 
-    def draw(self, draws: Draws) -> Tensor:
+    def draw(self, draws: Draws, law: Law) -> Tensor:
         """Float32 [fields, cells]. A field depends on its key and source, not on the others."""
 
     def advance(
-        self, weights: Fields, table: Tensor, rows: Tensor, draws: Draws, balls: Balls
+        self, weights: Fields, table: Tensor, rows: Tensor, draws: Draws, law: Law
     ) -> tuple[Tensor, Tensor]:
         """`draw`, `accumulate` and `moments` in turn, on some rows of float32 weights."""
 

@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 
 from .. import keys
-from ..keys import BUNDLE, NEGLIGIBLE_MASS
+from ..keys import BUNDLE, GAMMA, NEGLIGIBLE_MASS
 from ..specs import Family
 from .elementary import cos_and_sin, exp, log
 from .simd import (
     LANES,
+    absolute,
     any_lane,
+    first_aligned,
     inline,
     kernel,
     lanes,
     load,
+    reinterpret,
     sqrt,
     store,
     store_until,
@@ -28,34 +31,43 @@ assert BUNDLE == LANES
 
 _NORMAL, _BERNOULLI = int(Family.NORMAL), int(Family.BERNOULLI)
 _MEAN, _STD, _A, _B, _C = 0, 2, 4, 5, 6
-_word = inline(keys.word)
+_scramble = inline(keys.scramble)
 
 
 def make_room(cells: int) -> Any:
     """One thread's work array."""
-    return np.empty(cells + 3 * LANES, np.float32)
+    return np.empty(cells + 4 * LANES, np.float32)
 
 
 @inline
 def _uniform(bits: Any) -> Any:
-    return vector(bits & (2**31 - 1), np.float32) * 2.0**-31 + 2.0**-32
+    return vector(reinterpret(bits, np.int32) & (2**31 - 1), np.float32) * 2.0**-31 + 2.0**-32
 
 
 @kernel
 def _fill(key: int, cells: int, family: int, variates: Any) -> None:
-    """Standard normals for the normal family, and uniforms for the others."""
-    counters = vector(lanes(), np.int64)
+    """Standard normals for the normal family, and uniforms for the others.
+
+    Each step has its own loop, because a processor overlaps short iterations better than long.
+    """
+    words = variates[: len(variates) // 2 * 2].view(np.int64)
+    state = (vector(lanes(), np.int64) + 1) * GAMMA + key
     for k in range(0, cells, 2 * LANES):
-        bits = _word(key, counters)
-        counters += LANES
-        high = vector(bits >> 32, np.int32)
-        first, second = _uniform(high), _uniform(vector(bits, np.int32))
-        if family == _NORMAL:
-            length = sqrt(log(first) * -2)
-            cosine, sine = cos_and_sin((second - 0.5) * pi)
-            first, second = where(high < 0, 0 - length, length) * cosine, length * sine
-        store(variates, k, first)
-        store(variates, k + LANES, second)
+        store(words, k // 2, _scramble(state))
+        state += vector(GAMMA, np.int64) * LANES
+    if family != _NORMAL:
+        for k in range(0, cells, LANES):
+            store(variates, k, _uniform(load(variates, k)))
+        return
+    for k in range(0, cells, 2 * LANES):
+        bits = load(variates, k)
+        length = sqrt(log(_uniform(bits)) * -2)
+        store(variates, k, where(reinterpret(bits, np.int32) < 0, 0 - length, length))
+    for k in range(0, cells, 2 * LANES):
+        length = load(variates, k)
+        cosine, sine = cos_and_sin((_uniform(load(variates, k + LANES)) - 0.5) * pi)
+        store(variates, k, length * cosine)
+        store(variates, k + LANES, absolute(length) * sine)
 
 
 @inline
@@ -94,8 +106,9 @@ def _gap(a: int, b: int, period: int) -> int:
 @kernel
 def draw_field(key: int, source: Any, law: Any, layout: Any, variates: Any, out: Any) -> None:
     """Draw every cell by the outer law, then redo the ball by the inner one."""
-    radius, periods, runs, outline = layout
-    _fill(key, len(out), law[1], variates)
+    time, radius, periods, runs, outline = layout
+    variates = variates[first_aligned(variates) :]
+    _fill(_scramble(key + (time + 1) * GAMMA), len(out), law[1], variates)
     _transform(variates, 0, len(out), 0, law, out)
     for i in range(outline[1, 0]):
         left = radius - _gap(outline[0, 0] + i, source[0], periods[0])
@@ -114,7 +127,7 @@ def draw_field(key: int, source: Any, law: Any, layout: Any, variates: Any, out:
 
 @kernel
 def draw_fields(
-    first: int, last: int, keys: Any, sources: Any, law: Any, layout: Any, variates: Any, out: Any
+    first: int, last: int, keys: Any, sources: Any, law: Any, layout: Any, out: Any, variates: Any
 ) -> None:
     for item in range(first, last):
         draw_field(keys[item], sources[item], law, layout, variates, out[item])

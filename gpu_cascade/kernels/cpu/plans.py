@@ -76,9 +76,13 @@ def plan(balls: Balls, strips: int) -> Plan:
 
     stages, scratch = _pack(chosen)
     parts = _split(balls, axes[0], strips)
-    views = [_views(balls, part, offsets, strides, chosen.latency) for part in parts]
-    spans = (3 if balls.wraps[-1] else 1) * prod(shape[:-1]) + prod(shape) // BLOCK + 3
-    return Plan(stages, np.array(views, VIEW), scratch, spans, ball, cancels)
+    placed = [views(balls, part, offsets, strides, chosen.latency) for part in parts]
+    return Plan(stages, np.array(placed, VIEW), scratch, most_spans(balls, shape), ball, cancels)
+
+
+def most_spans(balls: Balls, shape: list[int]) -> int:
+    """The unbroken pieces that a view of a stream of `shape` can have."""
+    return (3 if balls.wraps[-1] else 1) * prod(shape[:-1]) + prod(shape) // BLOCK + 3
 
 
 def _whole_balls_serve(balls: Balls, offsets: list[range], whole: list[range]) -> bool:
@@ -118,7 +122,7 @@ def _split(balls: Balls, axis: int, strips: int) -> list[Balls]:
     return [balls._replace(centres=(*before, rows[a:b], *after)) for a, b in cuts]
 
 
-def _views(
+def views(
     balls: Balls, part: Balls, offsets: list[range], strides: list[int], latency: int
 ) -> list[tuple[Any, ...]]:
     def view(origin: int, box: Sequence[range], shape: Sequence[int]) -> tuple[Any, ...]:

@@ -34,7 +34,7 @@ def _magnitude(x: Any) -> Any:
 
 @kernel
 def magnitudes(first: int, last: int, values: Any) -> tuple[float, float]:
-    """The largest magnitude in a stretch of values, and the smallest that is not zero."""
+    """In a stretch of the flattened values, the largest magnitude and the smallest above zero."""
     largest, smallest = vector(0, values), vector(inf, values)
     for k in range(first, last, LANES):
         size = _magnitude(load_until(values, k, last, 0))

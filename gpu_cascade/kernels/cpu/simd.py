@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
@@ -133,6 +134,17 @@ def store(_: Any, array: Any, start: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, start: Any) -> Any:
+    """Start to fetch a cache line. The index may lie outside the array."""
+
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
+
+    return _operation(types.void, (array, types.intp), emit)
+
+
+@intrinsic
 def _load_first(_: Any, array: Any, start: Any, count: Any, fill: Any) -> Any:
     def emit(context: Any, builder: Any, source: Any, index: Any, number: Any, rest: Any) -> Any:
         address = _address(context, builder, array, source, index)
@@ -156,11 +168,29 @@ def _store_first(_: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
     return _operation(types.void, (array, types.intp, types.intp, value), emit)
 
 
+@intrinsic
+def _keep_loop_rolled(_: Any) -> Any:
+    """Stop LLVM from unrolling the enclosing loop, which on short rows costs more than it saves."""
+
+    def emit(context: Any, builder: Any) -> None:
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=("convergent",))
+
+    return _operation(types.void, (), emit)
+
+
+@inline
+def first_aligned(array: Any) -> Any:
+    """The first index from which vectors split no cache line."""
+    return np.intp(-(array.ctypes.data // array.itemsize) % LANES)
+
+
 @inline
 def load_until(array: Any, start: int, stop: int, fill: float) -> Any:
     """Like `load`, with `fill` in the lanes from index `stop` on, which are not read."""
     if stop - start >= LANES:
         return load(array, start)
+    _keep_loop_rolled()
     return _load_first(array, start, stop - start, fill)
 
 
@@ -169,7 +199,29 @@ def store_until(array: Any, start: int, stop: int, value: Any) -> None:
     if stop - start >= LANES:
         store(array, start, value)
     else:
+        _keep_loop_rolled()
         _store_first(array, start, stop - start, value)
+
+
+@intrinsic
+def transpose(_: Any, tile: Any) -> Any:
+    """Transpose the first `LANES` vectors of an array, in place."""
+
+    def emit(context: Any, builder: Any, array: Any) -> None:
+        starts = [context.get_constant(types.intp, k * LANES) for k in range(LANES)]
+        addresses = [_address(context, builder, tile, array, start) for start in starts]
+        rows, half = [builder.load(address, align=1) for address in addresses], LANES // 2
+        zips = [[k // 2 + k % 2 * LANES + start for k in range(LANES)] for start in (0, half)]
+        for _ in range(half.bit_length()):
+            rows = [
+                builder.shuffle_vector(a, b, ir.Constant(_LANE_NUMBERS.type, order))
+                for a, b in zip(rows[:half], rows[half:], strict=True)
+                for order in zips
+            ]
+        for row, address in zip(rows, addresses, strict=True):
+            builder.store(row, address, align=1)
+
+    return _operation(types.void, (tile,), emit)
 
 
 @intrinsic

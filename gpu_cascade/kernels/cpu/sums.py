@@ -11,7 +11,18 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from .plans import BLOCK, NEVER, TAPS, Plan
-from .simd import LANES, inline, kernel, load, load_until, rint, store, store_until, vector
+from .simd import (
+    LANES,
+    first_aligned,
+    inline,
+    kernel,
+    load,
+    load_until,
+    rint,
+    store,
+    store_until,
+    vector,
+)
 
 POSITION, PLACE, LENGTH = range(3)
 """The columns of a span: a piece of a packed array that lies within one block of the stream."""
@@ -23,7 +34,7 @@ def _wrap(index: int, size: int) -> int:
 
 
 @kernel
-def _find_spans(view: Any, runs: Any, spans: Any) -> int:
+def find_spans(view: Any, runs: Any, spans: Any) -> int:
     """List a view's spans in stream order, then one that never comes. Returns where they end."""
     used, next_position, next_place = 0, -1, -1
     left, columns = view.start[2], view.size[2]
@@ -138,11 +149,11 @@ def sum_field(
 def set_up(stages: Any, views: Any, cells: Any, centres: Any, room: Any) -> Any:
     """The `machine` that `sum_field` runs on, for one strip, in one thread's work arrays."""
     scratch, spans, cursors = room
-    scratch = scratch[np.intp(-(scratch.ctypes.data // scratch.itemsize) % LANES) :]
+    scratch = scratch[first_aligned(scratch) :]
     for k in range(0, BLOCK + LANES, LANES):
         store(scratch, k, 0)
-    _find_spans(views[0], cells, spans[0])
-    return stages, spans[0], spans[1], _find_spans(views[1], centres, spans[1]), scratch, cursors
+    find_spans(views[0], cells, spans[0])
+    return stages, spans[0], spans[1], find_spans(views[1], centres, spans[1]), scratch, cursors
 
 
 def make_room(plan: Plan, dtype: Any) -> tuple[Any, ...]:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any
 
 import torch
 
-Result = TypeVar("Result")
+Room = Callable[[], Any]
 
 # Waking a thread costs about as much as this many cells of a light kernel.
 _GRAIN = 2**18
-_SHARES_A_THREAD = 3
+_SHARES_A_THREAD = 8
 
 
 @cache
@@ -27,16 +27,22 @@ def thread_count(work: int) -> int:
     return 1 if work < 2 * _GRAIN else min(torch.get_num_threads(), work // _GRAIN)
 
 
-def share(jobs: int, work: int, run: Callable[[int, int], Result]) -> list[Result]:
-    """Call `run(first, last)` on ranges that cover the jobs. The results come in any order."""
+def share(
+    jobs: int, work: int, kernel: Callable[..., Any], *arguments: Any, room: Room | None = None
+) -> list[Any]:
+    """Call `kernel(first, last, *arguments)` on ranges that cover the jobs, in any order.
+
+    With `room`, each thread makes its own work arrays and passes them last.
+    """
     threads = min(thread_count(work), jobs)
     if threads <= 1:
-        return [run(0, jobs)]
+        return [kernel(0, jobs, *arguments, room()) if room else kernel(0, jobs, *arguments)]
     shares = min(jobs, threads * _SHARES_A_THREAD)
     ranges = iter(list(pairwise(jobs * k // shares for k in range(shares + 1))))
 
-    def work_through() -> list[Result]:
-        return [run(first, last) for first, last in ranges]
+    def work_through() -> list[Any]:
+        own = (*arguments, room()) if room else arguments
+        return [kernel(first, last, *own) for first, last in ranges]
 
     helpers = [_pool(os.getpid()).submit(work_through) for _ in range(threads - 1)]
     results = work_through()

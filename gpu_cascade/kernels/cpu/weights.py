@@ -14,6 +14,7 @@ from ..specs import PEAK, TOTAL, VARIANCE
 from .elementary import exp
 from .simd import (
     LANES,
+    absolute,
     any_lane,
     inline,
     kernel,
@@ -142,15 +143,17 @@ def merge_fields(pieces: Any, out: Any) -> None:
 
 
 @kernel
-def average(first: int, last: int, fields: Any, table: Any, values: Any, out: Any) -> None:
+def average(first: int, last: int, fields: Any, table: Any, rows: Any, values: Any, out: Any) -> None:
     for item in range(first, last):
-        x, peak, total = fields[item], table[item, PEAK], 0.0
+        x, peak, total = fields[rows[item]], table[rows[item], PEAK], 0.0
         for start in range(0, len(x), PIECE):
             stop, sums = min(start + PIECE, len(x)), vector(0, values)
             for k in range(start, stop, LANES):
-                sums += _masses(x, k, stop, peak, values) * load_until(values, k, stop, 0)
+                value = load_until(values, k, stop, 0)
+                if any_lane(absolute(value) > 0):
+                    sums += _masses(x, k, stop, peak, values) * value
             total += lane_sum(sums)
-        out[item] = total / table[item, TOTAL]
+        out[item] = total / table[rows[item], TOTAL]
 
 
 @kernel

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..regions import Region
-from ..specs import PEAK, Balls, Draws, Evidence, Fields
+from ..specs import Draws, Evidence, Fields, Law
 from .noise import draw
 from .sums import accumulate, ball_sum
 from .weights import expectation, marginals, moments, weigh
@@ -25,11 +25,11 @@ __all__ = [
 
 
 def advance(
-    weights: Fields, table: Tensor, rows: Tensor, draws: Draws, balls: Balls
+    weights: Fields, table: Tensor, rows: Tensor, draws: Draws, law: Law
 ) -> tuple[Tensor, Tensor]:
     chosen = Fields(weights.values[rows], weights.region)
-    evidence = Evidence(Fields(draw(draws), draws.region), draws.law.bound)
-    values = accumulate(chosen, table[rows, PEAK], evidence, balls, torch.float32)
+    evidence = Evidence(Fields(draw(draws, law), draws.region), law.bound)
+    values = accumulate(chosen, table[rows], evidence, draws.balls(weights.region), torch.float32)
     return values, moments(Fields(values, weights.region), torch.float32)
 
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ..keys import BUNDLE, NEGLIGIBLE_MASS, word
-from ..regions import Box, Region
-from ..specs import Draws, Family
+from ..regions import Box
+from ..specs import Draws, Family, Law
 
 
 def distances(box: Box, sources: Tensor, periods: tuple[int, ...]) -> Tensor:
@@ -22,25 +22,31 @@ def distances(box: Box, sources: Tensor, periods: tuple[int, ...]) -> Tensor:
     return total
 
 
-def within(region: Region, sources: Tensor, periods: tuple[int, ...], radius: int) -> Tensor:
-    """Which cells of a region lie in the ball around each source: [n, size]."""
-    return region.pack(distances(region.box, sources, periods) <= radius)
+def within(draws: Draws) -> Tensor:
+    """Which cells lie in the ball around each source: [fields, cells]."""
+    region = draws.region
+    return region.pack(distances(region.box, draws.sources, draws.periods) <= draws.radius)
 
 
 def _uniform(bits: Tensor) -> Tensor:
     return ((bits & (2**31 - 1)).float() + 0.5) * 2.0**-31
 
 
-def _variates(draws: Draws) -> Tensor:
+def _variates(draws: Draws, law: Law) -> Tensor:
     """Standard normals for the normal family, and uniforms for the others."""
     bundles = -(-draws.region.size // (2 * BUNDLE))
-    counters = torch.arange(bundles * BUNDLE, device=draws.keys.device).view(bundles, BUNDLE)
-    bits = word(draws.keys[:, None, None], counters)
-    first, second = _uniform(bits >> 32), _uniform(bits)
-    if draws.law.family == Family.NORMAL:  # Box-Muller on half a circle, and a bit for the half
-        length, angle = (-2 * first.log()).sqrt(), (second - 0.5) * pi
-        first, second = torch.where(bits < 0, -length, length) * angle.cos(), length * angle.sin()
-    return torch.stack([first, second], 2).flatten(1)[:, : draws.region.size]
+    counters = torch.arange(bundles * BUNDLE, device=draws.keys.device)
+    bits = (
+        word(word(draws.keys, draws.time)[:, None], counters)
+        .view(torch.int32)
+        .unflatten(1, (bundles, 2, BUNDLE))
+    )
+    variates = _uniform(bits)
+    if law.family == Family.NORMAL:  # Box-Muller on half a circle, and a bit for the half
+        length, angle = (-2 * variates[:, :, 0].log()).sqrt(), (variates[:, :, 1] - 0.5) * pi
+        signed = torch.where(bits[:, :, 0] < 0, -length, length)
+        variates = torch.stack([signed * angle.cos(), length * angle.sin()], 2)
+    return variates.flatten(1)[:, : draws.region.size]
 
 
 def _poisson_quantile(level: Tensor, rate: Tensor, limit: int) -> Tensor:
@@ -53,14 +59,14 @@ def _poisson_quantile(level: Tensor, rate: Tensor, limit: int) -> Tensor:
     return count
 
 
-def draw(draws: Draws) -> Tensor:
-    mean0, mean1, std0, std1, a, b, c = draws.law.terms
-    inside = within(draws.region, draws.sources, draws.periods, draws.radius)
-    variates, mean = _variates(draws), torch.where(inside, mean1, mean0)
-    if draws.law.family == Family.NORMAL:
+def draw(draws: Draws, law: Law) -> Tensor:
+    mean0, mean1, std0, std1, a, b, c = law.terms
+    inside = within(draws)
+    variates, mean = _variates(draws, law), torch.where(inside, mean1, mean0)
+    if law.family == Family.NORMAL:
         z = mean + torch.where(inside, std1, std0) * variates
-    elif draws.law.family == Family.BERNOULLI:
+    elif law.family == Family.BERNOULLI:
         z = (variates < mean).float()
     else:
-        z = _poisson_quantile(variates, mean, draws.law.limit)
+        z = _poisson_quantile(variates, mean, law.limit)
     return (a * z + b) * z + c

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from ...devices import require_memory
 from ..regions import box_shape
-from ..specs import Balls, Evidence, Fields, raster_strides
+from ..specs import PEAK, Balls, Evidence, Fields, raster_strides
 
 _LIVE_COPIES = 6
 
@@ -121,8 +121,9 @@ def ball_sum(fields: Tensor, balls: Balls) -> Tensor:
 
 
 def accumulate(
-    weights: Fields, shift: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
+    weights: Fields, table: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
 ) -> Tensor:
     values, region = evidence.fields
     sums = ball_sum(region.unpack(values.to(weights.values.dtype), 0), balls)
-    return weights.values - shift.to(sums.dtype)[:, None] + weights.region.pack(sums)
+    peak = table[:, PEAK, None].detach().to(sums.dtype)
+    return weights.values - peak + weights.region.pack(sums)
