@@ -21,4 +21,4 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where the plain torch path is tested")
-    parser.addoption("--data", type=Path, help="the folder of real data; its tests skip without it")
+    parser.addoption("--data", type=Path, help="--data=FOLDER of real data, for the tests on it")

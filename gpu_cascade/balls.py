@@ -1,5 +1,6 @@
 """The l1-ball convolution, and its place in autograd, vmap and torch.compile."""
 
+from functools import lru_cache
 from typing import Any, cast
 
 import torch
@@ -40,7 +41,7 @@ def _route(field: Tensor, *options: Any) -> Any:
         return _sum(field, *options)
     if kernels.is_traced(field):
         return _operator(field, *options)
-    return _BallSum.apply(field, *options)
+    return _BallSum.apply(field, *options)  # type: ignore[no-untyped-call]
 
 
 def _result_type(field: Tensor) -> torch.dtype:
@@ -48,20 +49,26 @@ def _result_type(field: Tensor) -> torch.dtype:
 
 
 def _sum(field: Tensor, radius: int, ndim: int, periodic: bool, backend: str) -> Tensor:
-    dtype, shape = _result_type(field), tuple(field.shape[-ndim:])
-    chosen = kernels.pick(cast(Backend, backend), field.device)
-    if field.numel() == 0:
-        return field.to(dtype, copy=True)
-    require_memory("the ball sum", 2 * field.numel() * dtype.itemsize, field.device)
-    working = dtype if dtype.itemsize >= 4 else torch.float32
-    fields = (field if field.dtype == working else field.to(working)).reshape(-1, *shape)
-    if radius >= sum(size // 2 if periodic else size - 1 for size in shape):
-        sums = fields.sum(list(range(1, ndim + 1)), keepdim=True).expand_as(fields).contiguous()
-    else:
-        balls = Balls(shape, (periodic,) * ndim, radius, tuple(map(range, shape)))
-        sums = chosen.ball_sum(fields, balls)
-    # Detaching hides the view, which autograd would not let the caller change in place.
-    return (sums if dtype == working else sums.to(dtype)).view_as(field).detach()
+    dtype, shape, device = _result_type(field), field.shape, field.device
+    chosen = kernels.pick(cast(Backend, backend), device)
+    if dtype != field.dtype or dtype.itemsize < 4:
+        wide = field.float() if dtype.is_floating_point else field.long()
+        return _sum(wide, radius, ndim, periodic, backend).to(dtype)
+    require_memory("the ball sum", 2 * shape.numel() * dtype.itemsize, device)
+    balls = _balls(shape[-ndim:], radius, periodic)
+    if balls is None or 0 in shape:
+        return field.sum(list(range(-ndim, 0)), keepdim=True).expand(shape).contiguous().detach()
+    sums = chosen.ball_sum(field, balls)
+    # Autograd would not let the caller change a view in place.
+    return sums.detach() if sums._is_view() else sums
+
+
+@lru_cache(maxsize=256)
+def _balls(shape: torch.Size, radius: int, periodic: bool) -> Balls | None:
+    """The balls around every site, or None if each is the whole lattice."""
+    if radius >= sum(side // 2 if periodic else side - 1 for side in shape):
+        return None
+    return Balls(tuple(shape), (periodic,) * len(shape), radius, tuple(map(range, shape)))
 
 
 class _BallSum(torch.autograd.Function):

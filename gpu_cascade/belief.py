@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .devices import CPU, as_tensor, require_memory, to_widest, widest_float
+from .devices import CPU, Array, as_tensor, require_memory, to_widest, widest_float
 from .errors import InputError
 from .kernels.regions import Region
 from .kernels.specs import Balls, Draws, Evidence, Fields, Kernels, Law
@@ -75,7 +75,7 @@ class Belief(NamedTuple):
         return Belief(Fields(fine, self.weights.region), table, fine)
 
 
-def prior_belief(space: Lattice, prior: Tensor | None) -> tuple[Belief, torch.Size]:
+def prior_belief(space: Lattice, prior: Array | None) -> tuple[Belief, torch.Size]:
     """The belief before any reading, from a mask or weights, and its batch shape."""
     if prior is None:
         require_memory(f"a posterior on {space}", 24 * space.size)
@@ -107,4 +107,4 @@ def support(masks: Tensor, complaint: str) -> Region:
     held = masks.numpy(force=True)
     if not held.any(tuple(range(1, held.ndim))).all():
         raise InputError(complaint)
-    return Region.around(held.any(0))
+    return Region.around(held.max(0))

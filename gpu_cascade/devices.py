@@ -5,11 +5,15 @@ from typing import Any
 import numpy as np
 import psutil
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .errors import InputError
 
 CPU = torch.device("cpu")
+
+Array = Tensor | NDArray[Any]
+"""What public functions take for a field."""
 
 _ALWAYS_FITS = 2**26
 
@@ -49,12 +53,12 @@ def as_tensor(name: str, values: Any) -> Tensor:
             if isinstance(values, np.ma.MaskedArray):
                 values = np.where(values.mask, np.float32("nan"), values.data)
             array = np.asarray(values)
-            values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CW"))
+            values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must be an array of numbers: {error}") from None
     if values.is_complex():
         raise InputError(f"{name} must be real, got {values.dtype}")
-    return values  # type: ignore[no-any-return]
+    return values
 
 
 def broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:

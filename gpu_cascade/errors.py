@@ -15,14 +15,14 @@ class HorizonWarning(UserWarning):
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:
     """`value` as an int, provided that it is a whole number of at least `least`."""
-    if not isinstance(value, int | Integral) or value < least:
+    if not isinstance(value, (int, Integral)) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}")
     return int(value)
 
 
 def real_number(name: str, value: Any, above: float = -inf, below: float = inf) -> float:
     """`value` as a float, provided that it lies strictly between the limits."""
-    if not isinstance(value, float | Real) or not above < float(value) < below:
+    if not isinstance(value, (float, int, Real)) or not above < float(value) < below:
         limits = [f" above {above:g}"] * (above > -inf) + [f" below {below:g}"] * (below < inf)
         raise InputError(f"{name} must be a finite number{' and'.join(limits)}, got {value!r}")
     return float(value)

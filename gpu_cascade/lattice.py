@@ -69,7 +69,7 @@ class Lattice:
         outside = ((sites != given) | (sites < 0) | (sites >= sites.new_tensor(self.shape))).any(-1)
         if outside.any():
             raise InputError(f"{tuple(given[outside][0].tolist())} is not a site of {self}")
-        return sites  # type: ignore[no-any-return]
+        return sites
 
     def batch_shape(self, name: str, shape: Sequence[int], event: Sequence[int] = ()) -> torch.Size:
         """The leading axes of an array [*batch, *lattice, *event]."""

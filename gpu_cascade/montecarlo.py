@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .devices import CPU, free_memory, require_memory, resolve_device
+from .devices import CPU, Array, free_memory, require_memory, resolve_device
 from .errors import HorizonWarning, InputError, whole_number
 from .kernels import Backend
 from .lattice import Lattice
@@ -39,7 +39,7 @@ def monte_carlo(
     space: Lattice,
     signal: SignalLike,
     rule: Rule | None = None,
-    prior: Tensor | None = None,
+    prior: Array | None = None,
     *,
     trials: int = 10_000,
     seed: int = 0,

@@ -144,7 +144,9 @@ class Posterior:
             masses = self._kernels.marginals(self._belief.weights, table, self.dtype)
             probs = (mass / table[:, TOTAL, None] for mass in masses)
             means, variances = zip(*map(_on_circle, probs, box, self.space.shape), strict=True)
-            table = torch.stack([*table[:, :VARIANCE].unbind(1), sum(variances), *means], 1)
+            table = torch.stack(
+                [*table[:, :VARIANCE].unbind(1), torch.stack(variances).sum(0), *means], 1
+            )
         return table.to(self.dtype, copy=True).view(*self.batch_shape, -1)
 
 

@@ -1,11 +1,11 @@
 """The source of a cascade whose frames are all on record."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import torch
-from torch import Tensor
 
-from .devices import as_tensor, resolve_device, to_widest
+from .devices import Array, as_tensor, resolve_device, to_widest
 from .errors import InputError, real_number
 from .kernels import Backend
 from .lattice import Lattice
@@ -15,15 +15,22 @@ from .signals import BadReading, SignalLike
 from .tracker import SourceTracker
 
 
+class Frames(Protocol):
+    """A list of frames, or anything else that gives them by number."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Array: ...
+
+
 def locate(
-    frames: Tensor | Sequence[Tensor],
+    frames: Array | Frames,
     space: Lattice,
     *,
     signal: SignalLike,
     onset: float,
     speed: float,
-    times: Sequence[float] | Tensor | None = None,
-    prior: Tensor | None = None,
+    times: Sequence[float] | Array | None = None,
+    prior: Array | None = None,
     device: torch.device | str | None = None,
     backend: Backend = "auto",
     progress: bool = True,

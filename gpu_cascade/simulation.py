@@ -10,7 +10,7 @@ from torch import Tensor
 from . import kernels
 from .belief import Belief, outlier_threshold, prior_belief
 from .cascade import draw_readings
-from .devices import require_memory, to_widest
+from .devices import Array, require_memory, to_widest
 from .errors import InputError
 from .kernels import Backend
 from .kernels.keys import trial_keys, word
@@ -54,7 +54,7 @@ class Simulation:
         self,
         space: Lattice,
         signal: Signal,
-        prior: Tensor | None,
+        prior: Array | None,
         seed: int,
         device: torch.device,
         backend: Backend,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import kernels
 from .belief import Belief, prior_belief, support
-from .devices import as_tensor, broadcasts, require_memory, to_widest
+from .devices import Array, as_tensor, broadcasts, require_memory, to_widest
 from .errors import InputError, real_number
 from .kernels import Backend
 from .kernels.regions import Region
@@ -51,7 +51,7 @@ class SourceTracker:
         self,
         space: Lattice,
         signal: SignalLike,
-        prior: Tensor | None = None,
+        prior: Array | None = None,
         *,
         speed: float = 1.0,
         backend: Backend = "auto",
@@ -63,7 +63,7 @@ class SourceTracker:
         self._belief, self._batch = prior_belief(space, prior)
         self._clock = _BEFORE_ONSET
 
-    def update(self, frame: Tensor, time: float | None = None) -> Posterior:
+    def update(self, frame: Array, time: float | None = None) -> Posterior:
         """Take in a frame [*batch, *lattice], with NaN where a site was not observed.
 
         Its `time` is by default one more than the last frame's, starting from 0. The posterior
@@ -80,7 +80,7 @@ class SourceTracker:
         if frame.dtype not in (torch.float32, torch.float64):
             frame = frame.float()
 
-        chosen = kernels.pick(self.backend, device, frame, belief.fine, *signal.parameters)
+        chosen = kernels.pick(self.backend, device, frame, belief.fine, *signal.learnt)
         ratios, bound = signal.log_ratios(
             frame, signal.quadratic(space.shape, device), batch, chosen
         )

@@ -25,7 +25,7 @@ def data(request):
     folder = request.config.getoption("--data")
     if folder is None:
         pytest.skip("needs --data")
-    return folder
+    return request.config.invocation_params.dir / folder
 
 
 @pytest.fixture

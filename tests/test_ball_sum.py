@@ -177,3 +177,28 @@ def test_compiles_as_one_graph(path):
 def test_bad_input(arguments, options, message):
     with pytest.raises(InputError, match=message):
         ball_sum(*arguments, **options)
+
+
+@pytest.mark.parametrize("radius", [8, 30, 150])
+@pytest.mark.parametrize("kind", ["noise", "constant", "whole numbers"])
+def test_even_float32_fields_are_summed_to_float32_accuracy(path, kind, radius):
+    """These take the tuned path's 32-bit sums."""
+    field = {
+        "noise": noise(301, 303),
+        "constant": torch.full((301, 303), 0.1),
+        "whole numbers": noise(301, 303).abs().ceil(),
+    }[kind].float()
+    error = on(path, field, radius) - ball_sum(field.double(), radius)
+    limit = 0 if kind == "whole numbers" else 4e-6
+    assert (error.abs() <= limit * ball_sum(field.double().abs(), radius)).all()
+
+
+@pytest.mark.parametrize("loud", [np.s_[:, 15], np.s_[:, 8:], np.s_[20:], np.s_[3, 3]])
+@pytest.mark.parametrize("level", [1e3, 1e6])
+def test_loud_patterns_do_not_drown_quiet_balls(path, loud, level):
+    field = torch.full((40, 16), 0.1)
+    field[loud] = level
+    for radius in (4, 8):
+        np.testing.assert_allclose(
+            on(path, field, radius), oracle.ball_sum(field.numpy(), radius), rtol=1e-6
+        )

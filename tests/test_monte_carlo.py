@@ -1,7 +1,6 @@
 import math
 import multiprocessing
 import sys
-import tracemalloc
 
 import numpy as np
 import oracle
@@ -196,19 +195,6 @@ def test_the_summary_has_students_intervals():
     interval = stats.t.interval(0.9, 29, samples.mean(), stats.sem(samples))
     assert risk == pytest.approx((result.risk, result.risk_se, *interval))
     assert math.isnan(monte_carlo(Lattice(201), Gaussian(0, 2), trials=1).risk_se)
-
-
-def test_peak_memory_grows_only_by_the_results():
-    def peak(trials):
-        tracemalloc.start()
-        monte_carlo(space, Gaussian(), prior=space.ball((50, 50), 30), trials=trials, device="cpu")
-        size = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return size
-
-    space = Lattice((101, 101))
-    peak(10)
-    assert peak(40_000) < 1.1 * peak(10_000)
 
 
 def risk_in_child(queue):

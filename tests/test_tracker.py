@@ -376,3 +376,16 @@ def test_numba_refuses_to_drop_gradients():
         SourceTracker(Lattice(3), Gaussian(), backend="numba").update(
             torch.ones(3, requires_grad=True)
         )
+
+
+@pytest.mark.parametrize("speed", [0.02, 0.3])
+def test_float32_rounding_does_not_build_up_over_equal_readings(path, speed):
+    """A faint two-valued signal on large balls, where every cell would round the same way."""
+    space, signal = Lattice((150, 150)), Bernoulli(0.5, 0.5005)
+    narrow, wide = (
+        SourceTracker(space, signal, speed=speed, backend=b) for b in (path.backend, "auto")
+    )
+    for time in range(1000):
+        frame = noise(150, 150, seed=time) > 0
+        found, expected = narrow.update(frame.to(path.device)), wide.update(frame.double())
+    assert oracle.total_variation(found.probs.cpu(), expected.probs.numpy()) < 1e-4

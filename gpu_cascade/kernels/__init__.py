@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from ..devices import CPU
 from ..errors import InputError
 from . import plain
 from .specs import Kernels
 
 Backend = Literal["auto", "torch", "numba"]
+
+_ORDINARY = Tensor, torch.nn.Parameter
 
 
 def check(backend: Backend) -> Backend:
@@ -20,23 +23,22 @@ def check(backend: Backend) -> Backend:
     return backend
 
 
+def _is_tracing() -> bool:
+    return torch.compiler.is_compiling() or torch._C._is_tracing()
+
+
 def is_traced(tensor: Tensor) -> bool:
     """Whether operations on a tensor are being recorded or intercepted, not simply run."""
-    return (
-        torch.compiler.is_compiling()
-        or type(tensor) not in (Tensor, torch.nn.Parameter)
-        or torch._C._is_tracing()
-    )
+    return _is_tracing() or type(tensor) not in _ORDINARY
 
 
-def is_bare(tensor: Tensor) -> bool:
-    """Whether torch has no use for the operations on a tensor: no gradient, vmap or tracing."""
-    return not (
-        is_traced(tensor)
-        or (tensor.requires_grad and torch.is_grad_enabled())
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
+def is_bare(*tensors: Tensor) -> bool:
+    """Whether torch has no use for the operations on tensors: no gradient, vmap or tracing."""
+    for tensor in tensors:
+        if type(tensor) not in _ORDINARY or (tensor.requires_grad and torch.is_grad_enabled()):
+            return False
+    transformed = torch._C._are_functorch_transforms_active
+    return not (_is_tracing() or transformed() or forward_ad._current_level >= 0)
 
 
 @cache
@@ -48,7 +50,7 @@ def _numba_kernels() -> Kernels:
 
 def pick(backend: Backend, device: torch.device, *inputs: Tensor) -> Kernels:
     """The kernels for work on `inputs`: by default Numba's, if torch need not see that work."""
-    if check(backend) != "torch" and device.type == "cpu" and all(map(is_bare, inputs)):
+    if check(backend) != "torch" and device == CPU and (not inputs or is_bare(*inputs)):
         return _numba_kernels()
     if backend == "numba":
         raise InputError("backend 'numba' runs only on the CPU, and without gradients")

@@ -45,4 +45,4 @@ def trial_keys(seed: int, trials: range) -> NDArray[np.int64]:
     if whole_number("seed", seed) >= 2**64:
         raise InputError(f"seed must be below 2**64, got {seed}")
     root = word(np.array([_signed(int(seed))]), 0)
-    return word(root, np.arange(trials.start, trials.stop))  # type: ignore[no-any-return]
+    return word(root, np.arange(trials.start, trials.stop))

@@ -105,7 +105,7 @@ class Region:
         rows = np.searchsorted(self.runs[:, 0], places, side="right") - 1
         flat = rows * self.shape[-1] + self.runs[rows, 1] + places - self.runs[rows, 0]
         corner = self.outline[0, -len(self.box) :]
-        return np.stack(np.unravel_index(flat, self.shape), -1) + corner  # type: ignore[no-any-return]
+        return np.stack(np.unravel_index(flat, self.shape), -1) + corner
 
     def pack(self, values: Tensor) -> Tensor:
         """[fields, *box] -> [fields, size]."""

@@ -135,7 +135,7 @@ class Kernels(Protocol):
     """The primitives. `plain` and `cpu` are modules with these functions."""
 
     def ball_sum(self, fields: Tensor, balls: Balls) -> Tensor:
-        """[fields, *shape] -> [fields, *centres]. A sum's error comes from its own ball alone."""
+        """[..., *shape] -> [..., *centres]. A sum's error comes from its own ball alone."""
 
     def weigh(self, readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
         """The quadratic of [fields, cells], with 0 for NaN, and its largest magnitude.

@@ -17,7 +17,8 @@ class Signal:
 
     site_shape: Shape = ()
     event_shape: Shape = ()
-    parameters: tuple[Tensor, ...] = ()
+    learnt: tuple[Tensor, ...] = ()
+    """The parameters that torch may be differentiating."""
 
     def statistic(self, readings: Tensor) -> Tensor:
         """[..., *event] -> [...], with NaN where unobserved."""

@@ -52,7 +52,7 @@ def _map_tensors(thing: Any, convert: Callable[[Tensor], Tensor]) -> Any:
 
 
 def _moved(distribution: Distribution, device: torch.device) -> Distribution:
-    return _map_tensors(  # type: ignore[no-any-return]
+    return _map_tensors(
         distribution, lambda t: to_widest(t, device) if t.is_floating_point() else t.to(device)
     )
 
@@ -61,7 +61,7 @@ def _sample(distribution: Distribution, shape: Any, generator: torch.Generator) 
     moved = _moved(distribution, generator.device)
     with _DrawingFrom(generator):
         if moved.batch_shape:
-            return moved.expand(shape).sample()  # type: ignore[no-any-return, no-untyped-call]
+            return moved.expand(shape).sample()
         return moved.sample(shape)
 
 
@@ -85,7 +85,7 @@ class Distributions(Signal):
             raise InputError(f"Q0 and Q1 have unlike batch shapes: {shapes}") from None
         found: list[Tensor] = []
         _map_tensors((q0, q1), lambda tensor: found.append(tensor) or tensor)  # type: ignore[func-returns-value]
-        self.parameters = tuple(found)
+        self.learnt = tuple(found)
 
         count = max(1, _PROBES // prod(self.site_shape))
         probes = _sample(q0, (count, *self.site_shape), torch.Generator().manual_seed(0))
@@ -114,7 +114,7 @@ class Distributions(Signal):
         stand_in = to_widest(self._stand_in, values.device)
         values = values.where(usable.reshape(*sites, *events), stand_in)
         for support in (q0.support, q1.support):
-            usable = usable if support is None else usable & support.check(values)  # type: ignore[no-untyped-call]
+            usable = usable if support is None else usable & support.check(values)
         values = values.where(usable.reshape(*sites, *events), stand_in)
         q0._validate_args = q1._validate_args = False  # the stand-in may lie outside Q1's support
         ratios = q1.log_prob(values) - q0.log_prob(values)

@@ -9,14 +9,14 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor
 
-from ..devices import as_tensor, require_memory, to_widest
+from ..devices import Array, as_tensor, require_memory, to_widest
 from ..errors import InputError
 from ..kernels import is_bare
 from ..kernels.keys import LARGEST_NORMAL
 from ..kernels.specs import Domain, Family, Law, Quadratic
 from .base import Shape, Signal
 
-Parameter = float | Tensor
+Parameter = float | Array
 """One number, or an array that broadcasts to the lattice's shape."""
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -29,20 +29,20 @@ _LARGEST_INVERTED_RATE = 64
 class _Model(NamedTuple):
     """log dQ1/dQ0 = (a z + b) z + c, where z = (reading - origin) / scale has these moments."""
 
-    mean0: Parameter
-    mean1: Parameter
-    b: Parameter
-    c: Parameter
-    a: Parameter = 0.0
-    origin: Parameter = 0.0
-    scale: Parameter = 1.0
-    std1: Parameter = 1.0
+    mean0: float | Tensor
+    mean1: Tensor
+    b: Tensor
+    c: Tensor
+    a: float | Tensor = 0.0
+    origin: float | Tensor = 0.0
+    scale: float | Tensor = 1.0
+    std1: float | Tensor = 1.0
 
 
 def _cached_unless_learnt(method: Method) -> Method:
     @wraps(method)
     def cached(self: "Parametric", *arguments: Any) -> Any:
-        if self._learnt:
+        if self.learnt:
             self._check()
             return method(self, *arguments)
         key = method.__name__, arguments
@@ -71,10 +71,10 @@ class Parametric(Signal, ABC):
         self.parameters = tuple(
             v if keep else v.clone() for v, keep in zip(given, live, strict=True)
         )
-        self._learnt = any(live)
+        self.learnt = self.parameters if any(live) else ()
         self._cache: dict[Any, Any] = {}
         try:
-            self.site_shape = tuple(torch.broadcast_tensors(*given)[0].shape)  # type: ignore[no-untyped-call]
+            self.site_shape = tuple(torch.broadcast_tensors(*given)[0].shape)
         except RuntimeError:
             shapes = ", ".join(str(tuple(value.shape)) for value in given)
             raise InputError(f"the signal's parameters have unlike shapes: {shapes}") from None

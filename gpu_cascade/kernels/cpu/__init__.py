@@ -4,8 +4,8 @@ This module allocates and shares out the work; the modules beside it hold the co
 NumPy does the allocating because it asks for huge pages.
 """
 
-from functools import partial
-from math import inf, prod
+from functools import lru_cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,19 +20,22 @@ from ..specs import LARGEST_FLOAT32_RATIO, PEAK, Balls, Draws, Evidence, Fields,
 from . import cohorts, digits, noise, plans, readings, sums
 from . import weights as weighing
 from .memory import recycled
-from .simd import LANES
+from .simd.core import LANES
 from .threads import share, thread_count
 from .weights import COLUMNS
 
 Array = NDArray[Any]
 
-_LIKE = {torch.float32: np.empty(0, np.float32), torch.float64: np.empty(0, np.float64)}
+_LIKE: dict[torch.dtype, Array] = {
+    torch.float32: np.empty(0, np.float32),
+    torch.float64: np.empty(0, np.float64),
+}
 _NO_BASE = {dtype: (like[None], np.zeros(1)) for dtype, like in _LIKE.items()}
 _SUM_WORK = 3  # a cell of a ball sum, against a cell of a light kernel
 
 
 def _array(tensor: Tensor) -> Array:
-    return np.ascontiguousarray(tensor.numpy(force=True))
+    return np.ascontiguousarray((tensor.detach() if tensor.requires_grad else tensor).numpy())
 
 
 def _plan(balls: Balls, count: int) -> plans.Plan:
@@ -50,37 +53,40 @@ def _sum(
     places: digits.Digits,
 ) -> Array:
     """start[0] - start[1] + ball sums, one digit after another."""
-    count, dtype = len(fields), start[0].dtype
-    work, rooms = _SUM_WORK * count * prod(cells.shape), 8 * plan.scratch + 48 * plan.spans
-    require_memory(
-        "the ball sum", count * centres.size * dtype.itemsize + thread_count(work) * rooms
-    )
-    out = np.empty((count, centres.size), dtype)
+    count, dtype, (steps, integer) = len(fields), start[0].dtype, places
+    work = _SUM_WORK * count * plan.cells
+    rooms = thread_count(work) * 8 * (plan.scratch + 6 * plan.spans)
+    require_memory("the ball sum", count * centres.size * dtype.itemsize + rooms)
+    out, above = np.empty((count, centres.size), dtype), 0.0
     layout = plan.stages, plan.views, cells.runs, centres.runs
-    room, above = partial(sums.make_room, plan, places.integer if places.steps[0] else dtype), 0.0
-    for step in places.steps:
-        start = (out, np.zeros(count)) if above else start
-        arguments = fields, step, above, *start, out, *layout
-        share(count * len(plan.views), work, sums.sum_strips, *arguments, room=room)
+    jobs, room = count * len(plan.views), partial(sums.make_room, plan, integer or dtype)
+    for step in steps:
+        base, shift = (out, np.zeros(count)) if above else start
+        share(jobs, work, sums.sum_strips, fields, step, above, base, shift, out, layout, room=room)
         above = step
     return out
 
 
 def ball_sum(fields: Tensor, balls: Balls) -> Tensor:
-    if fields.dtype not in _LIKE:
+    if (dtype := fields.dtype) not in _LIKE:
         return plain.ball_sum(fields, balls)
-    count = fields.shape[0]
-    values, plan = _array(fields).reshape(count, -1), _plan(balls, count)
-    largest, smallest = 0.0, inf
+    cells, centres = _regions(balls)
+    array = _array(fields)
+    values = array.reshape(-1, cells.size)
+    plan, extremes = _plan(balls, len(values)), (0.0, 0.0, 0.0)
     if plan.cancels:
-        found = share(values.size, values.size // 4, readings.magnitudes, values)
-        largest, smallest = max(found)[0], min([small for _, small in found])
-    if not (places := digits.for_any_field(plan, largest, smallest, fields.dtype)):
+        found = share(-(-values.size // LANES), values.size // 2, readings.magnitudes, values)
+        largest, smallest, faintest = zip(*found, strict=True)
+        extremes = max(largest), min(smallest), min(faintest)
+    if not (places := digits.for_any_field(plan, balls.radius, dtype, *extremes)):
         return plain.ball_sum(fields, balls)
-    shape = box_shape(balls.centres)
-    cells, centres = Region.whole(balls.shape), Region.whole(shape)
-    out = _sum(values, cells, centres, _NO_BASE[fields.dtype], plan, places)
-    return torch.from_numpy(out.reshape(-1, *shape))
+    out = _sum(values, cells, centres, _NO_BASE[dtype], plan, places)
+    return torch.from_numpy(out.reshape(array.shape[: -len(cells.shape)] + centres.shape))
+
+
+@lru_cache(maxsize=16)
+def _regions(balls: Balls) -> tuple[Region, Region]:
+    return Region.whole(balls.shape), Region.whole(box_shape(balls.centres))
 
 
 def weigh(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:

@@ -19,21 +19,10 @@ from . import noise, plans
 from .filters import GROUP
 from .memory import recycled
 from .plans import TAPS
-from .simd import (
-    LANES,
-    first_aligned,
-    inline,
-    kernel,
-    load,
-    load_until,
-    prefetch,
-    rint,
-    store,
-    store_until,
-    transpose,
-    vector,
-)
-from .sums import LENGTH, PLACE, POSITION, find_spans
+from .simd.access import first_aligned, load, load_until, prefetch, store, store_until, transpose
+from .simd.arithmetic import vector
+from .simd.core import LANES, inline, kernel, routine
+from .sums import LENGTH, PLACE, POSITION, find_spans, round_fairly
 from .weights import COLUMNS, merge, piece_count, summarise
 
 _MOST_CELLS = 2**20  # in the stream, at a vector each
@@ -63,7 +52,9 @@ def plan(balls: Balls) -> Plan | None:
     lags = row + 1, max(row - 1, 1)
 
     steps = np.ix_(*offsets)
-    ball = sum(map(np.multiply, steps, strides))[sum(map(np.abs, steps)) <= balls.radius]
+    ball = np.extract(
+        sum(map(np.abs, steps)) <= balls.radius, sum(map(np.multiply, steps, strides))
+    )
     lowest = ball.min() - sum(lags)
     signs = np.repeat([1, -1, -1, 1], len(ball))
     weights = np.bincount((ball - np.c_[[0, *lags, sum(lags)]]).ravel() - lowest, signs).astype(int)
@@ -111,7 +102,7 @@ def _extend(sums: Any, position: int, lags: Any, value: Any) -> None:
     store(sums, at, value + load(sums, at - second))
 
 
-@kernel
+@routine
 def _run_sums(evidence: Any, step: float, spans: Any, plan: Any, tile: Any, sums: Any) -> None:
     """Fill in the running sums of the cohort's evidence."""
     pitch, held, done = len(evidence) // _TILE * LANES, -1, plan.lags[0] + plan.lags[1]
@@ -125,9 +116,8 @@ def _run_sums(evidence: Any, step: float, spans: Any, plan: Any, tile: Any, sums
             if place & -LANES != held:
                 held = place & -LANES
                 for lane in range(LANES):
-                    store(
-                        tile, lane * LANES, rint(load(evidence, lane * pitch + held) * (1 / step))
-                    )
+                    scaled = load(evidence, lane * pitch + held) * (1 / step)
+                    store(tile, lane * LANES, round_fairly(scaled, held))
                 transpose(tile)
             _extend(sums, place + jump, plan.lags, load(tile, (place - held) * LANES))
 
@@ -144,7 +134,7 @@ def _add_taps(sums: Any, taps: Any, start: int, count: int, tile: Any, at: int) 
             store(tile, at + k, total + load(tile, at + k) if group else total)
 
 
-@kernel
+@routine
 def _add_balls(
     sums: Any, step: float, spans: Any, taps: Any, tile: Any, old: Any, out: Any
 ) -> None:

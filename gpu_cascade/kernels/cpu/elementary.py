@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from .simd import inline, larger, reinterpret, rint, vector, where
+from .simd.arithmetic import larger, reinterpret, rint, vector, where
+from .simd.core import inline
 
 _LOG2 = math.log(2)
 _ROOT_HALF_BITS = int(np.float32(math.sqrt(0.5)).view(np.int32))

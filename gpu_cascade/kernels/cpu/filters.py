@@ -12,7 +12,7 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from .simd import LANES
+from .simd.core import LANES
 
 GROUP = 4
 """A stage has one group of this many taps that it adds, and one that it adds or subtracts."""

@@ -9,23 +9,9 @@ from .. import keys
 from ..keys import BUNDLE, GAMMA, NEGLIGIBLE_MASS
 from ..specs import Family
 from .elementary import cos_and_sin, exp, log
-from .simd import (
-    LANES,
-    absolute,
-    any_lane,
-    first_aligned,
-    inline,
-    kernel,
-    lanes,
-    load,
-    reinterpret,
-    sqrt,
-    store,
-    store_until,
-    term,
-    vector,
-    where,
-)
+from .simd.access import first_aligned, load, store, store_until, term
+from .simd.arithmetic import absolute, any_lane, lanes, reinterpret, sqrt, vector, where
+from .simd.core import LANES, inline, kernel, routine
 
 assert BUNDLE == LANES
 
@@ -44,7 +30,7 @@ def _uniform(bits: Any) -> Any:
     return vector(reinterpret(bits, np.int32) & (2**31 - 1), np.float32) * 2.0**-31 + 2.0**-32
 
 
-@kernel
+@routine
 def _fill(key: int, cells: int, family: int, variates: Any) -> None:
     """Standard normals for the normal family, and uniforms for the others.
 
@@ -83,7 +69,7 @@ def _poisson_quantile(level: Any, rate: Any, limit: int) -> Any:
     return count
 
 
-@kernel
+@routine
 def _transform(variates: Any, start: int, stop: int, inside: int, law: Any, out: Any) -> None:
     terms, family, limit = law
     for k in range(start, stop, LANES):
@@ -103,7 +89,7 @@ def _gap(a: int, b: int, period: int) -> int:
     return min(abs(a - b), period - abs(a - b)) if period else abs(a - b)
 
 
-@kernel
+@routine
 def draw_field(key: int, source: Any, law: Any, layout: Any, variates: Any, out: Any) -> None:
     """Draw every cell by the outer law, then redo the ball by the inner one."""
     time, radius, periods, runs, outline = layout

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from ..regions import box_shape, in_three_axes, relative_box
 from ..specs import Balls, raster_strides
 from . import filters
-from .simd import LANES
+from .simd.core import LANES
 
-BLOCK = 1024
-"""Cells that pass through all the stages together, few enough to stay in the L1 cache."""
+BLOCK = 2048
+"""Cells that pass through all the stages together, few enough to stay in the cache."""
 
 _STENCIL_RADIUS = 3
 # A clipped ball has about this many times the taps of a whole one.
@@ -43,6 +43,7 @@ VIEW = np.dtype(
 class Plan(NamedTuple):
     stages: NDArray[Any]  # STAGE [stages]
     views: NDArray[Any]  # VIEW [strips, 2]: of the field, of the sums
+    cells: int  # in the field
     scratch: int  # cells in all the rings
     spans: int  # unbroken pieces of a view, at most
     ball: int  # cells in a ball, at most
@@ -63,6 +64,8 @@ def plan(balls: Balls, strips: int) -> Plan:
     if cancels and _whole_balls_serve(balls, offsets, whole):
         offsets = whole
     shape = balls.padded(offsets)
+    if shape[-1] > 4 * LANES:  # with rows of whole cache lines, taps straight above split none
+        shape[-1] += -shape[-1] % (LANES // 2)
     strides = raster_strides(shape)
     steps = [strides[axis] for axis in axes], [offsets[axis] for axis in axes]
     if not cancels:
@@ -77,7 +80,8 @@ def plan(balls: Balls, strips: int) -> Plan:
     stages, scratch = _pack(chosen)
     parts = _split(balls, axes[0], strips)
     placed = [views(balls, part, offsets, strides, chosen.latency) for part in parts]
-    return Plan(stages, np.array(placed, VIEW), scratch, most_spans(balls, shape), ball, cancels)
+    sizes = prod(balls.shape), scratch, most_spans(balls, shape), ball
+    return Plan(stages, np.array(placed, VIEW), *sizes, cancels)
 
 
 def most_spans(balls: Balls, shape: list[int]) -> int:
@@ -107,7 +111,8 @@ def _pack(chosen: filters.Filter) -> tuple[NDArray[Any], int]:
             half = (len(taps) + 1) // 2
             first, second = taps[:half], taps[half:]
         short = len(first) <= 3 and len(second) <= 2
-        sources, delays, _ = zip(*first, *unused[len(first) :], *second, *unused[len(second) :])
+        both = *first, *unused[len(first) :], *second, *unused[len(second) :]
+        sources, delays, _ = zip(*both, strict=True)
         overlap = min(-(-past // LANES) * LANES, BLOCK)
         size = BLOCK if past < BLOCK else -(-past // BLOCK) * BLOCK + BLOCK
         stages.append((end + overlap, size, overlap, subtracts, short, sources, delays))

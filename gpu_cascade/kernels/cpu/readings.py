@@ -6,23 +6,21 @@ from typing import Any
 import numpy as np
 
 from ..specs import Domain
-from .simd import (
-    LANES,
+from .simd.access import load_until, store_until, term
+from .simd.arithmetic import (
     absolute,
-    inline,
-    kernel,
+    half_sums,
     larger,
     largest_lane,
-    load_until,
     rint,
     smaller,
     smallest_lane,
-    store_until,
-    term,
     vector,
     where,
 )
+from .simd.core import LANES, inline, kernel
 
+NEIGHBOURS = LANES // 2
 _REAL, _BINARY = int(Domain.REAL), int(Domain.BINARY)
 
 
@@ -33,13 +31,17 @@ def _magnitude(x: Any) -> Any:
 
 
 @kernel
-def magnitudes(first: int, last: int, values: Any) -> tuple[float, float]:
-    """In a stretch of the flattened values, the largest magnitude and the smallest above zero."""
-    largest, smallest = vector(0, values), vector(inf, values)
-    for k in range(first, last, LANES):
-        size = _magnitude(load_until(values, k, last, 0))
+def magnitudes(first: int, last: int, values: Any) -> tuple[float, float, float]:
+    """The largest, the smallest above zero, and the least mean of `NEIGHBOURS` in a row.
+
+    `first` and `last` count vectors of the flattened values.
+    """
+    largest, smallest, faintest = vector(0, values), vector(inf, values), vector(inf, values)
+    for k in range(first * LANES, last * LANES, LANES):
+        size = _magnitude(load_until(values, max(min(k, values.size - LANES), 0), values.size, 0))
         largest, smallest = larger(size, largest), smaller(where(size > 0, size, inf), smallest)
-    return largest_lane(largest), smallest_lane(smallest)
+        faintest = smaller(half_sums(size), faintest)
+    return largest_lane(largest), smallest_lane(smallest), smallest_lane(faintest) / NEIGHBOURS
 
 
 @kernel
@@ -55,7 +57,7 @@ def weigh(first: int, last: int, readings: Any, terms: Any, domain: int, out: An
             if domain != _REAL:
                 nearest = smaller(larger(rint(reading), 0), 1.0 if domain == _BINARY else inf)
                 ratio = where(reading == nearest, ratio, inf)
-            ratio = where(reading == reading, ratio, 0)  # noqa: PLR0124
+            ratio = where(reading == reading, ratio, 0)
             largest = larger(_magnitude(ratio), largest)
             store_until(ratios, k, stop, ratio)
-    return largest_lane(largest)  # type: ignore[no-any-return]
+    return largest_lane(largest)

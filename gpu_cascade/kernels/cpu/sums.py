@@ -10,22 +10,19 @@ from typing import Any
 import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
+from .memory import recycled
 from .plans import BLOCK, NEVER, TAPS, Plan
-from .simd import (
-    LANES,
-    first_aligned,
-    inline,
-    kernel,
-    load,
-    load_until,
-    rint,
-    store,
-    store_until,
-    vector,
-)
+from .simd.access import first_aligned, keep_loop_rolled, load, load_until, store, store_until
+from .simd.arithmetic import rint, vector
+from .simd.core import LANES, inline, kernel, routine
 
 POSITION, PLACE, LENGTH = range(3)
 """The columns of a span: a piece of a packed array that lies within one block of the stream."""
+
+_DITHER_PERIOD = 1024
+# Steps of about the golden ratio spread any run of places evenly between -1/2 and 1/2.
+_DITHER = (np.arange(_DITHER_PERIOD + LANES) * 633 % _DITHER_PERIOD + 0.5) / _DITHER_PERIOD - 0.5
+_DITHER = _DITHER.astype(np.float32)
 
 
 @inline
@@ -33,7 +30,7 @@ def _wrap(index: int, size: int) -> int:
     return index + size if index < 0 else index - size if index >= size else index
 
 
-@kernel
+@routine
 def find_spans(view: Any, runs: Any, spans: Any) -> int:
     """List a view's spans in stream order, then one that never comes. Returns where they end."""
     used, next_position, next_place = 0, -1, -1
@@ -61,7 +58,7 @@ def find_spans(view: Any, runs: Any, spans: Any) -> int:
     return next_position
 
 
-@kernel
+@routine
 def _find_taps(stages: Any, number: int, position: int, cursors: Any) -> Any:
     """Where each of a stage's taps reads the current block."""
     stage, reads = stages[number], cursors[len(stages) :]
@@ -83,69 +80,104 @@ def _add_taps(scratch: Any, reads: Any, subtracts: int, short: int, k: int) -> A
     return first - second if subtracts else first + second
 
 
-@kernel
+@routine
 def _open_block(stage: Any, cursor: int, position: int, scratch: Any) -> int:
     """Where a stage writes its next block. Taps cross a ring's seam through a copy of its end."""
     start, size = stage.start, stage.size
     if cursor == 0:
         for k in range(start - stage.overlap, start, LANES):
             store(scratch, k, load(scratch, k + size) if position else vector(0, scratch))
-    return start + cursor  # type: ignore[no-any-return]
+    return start + cursor
 
 
 @inline
-def _digit(x: Any, step: float, above: float) -> Any:
-    """The part of x below the place value `above`, in units of `step`. Zero means no limit."""
-    if above:
-        x -= rint(x * (1 / above)) * above
-    return rint(x * (1 / step)) if step else x
+def round_fairly(x: Any, place: int) -> Any:
+    """Round up or down, so that the errors of equal values at different places cancel."""
+    whole = rint(x)
+    return whole + rint(x - whole + load(_DITHER, place & (_DITHER_PERIOD - 1)))
 
 
-@kernel
+@inline
+def _digit(x: Any, place: int, step: float, above: float, scratch: Any) -> Any:
+    """The part of x below the place value `above`, if that is not zero, in units of `step`."""
+    if isinstance(scratch[0], np.int32):
+        x = round_fairly(x * (1 / step), place)
+    elif isinstance(scratch[0], np.int64):
+        x = rint((x - rint(x * (1 / above)) * above if above else x) * (1 / step))
+    return x
+
+
+@routine
+def _read_block(
+    field: Any, step: float, above: float, spans: Any, span: int, position: int, block: Any
+) -> int:
+    """Copy a field's spans into a block of zeros. Returns the first span of later blocks."""
+    while spans[span, POSITION] < position + BLOCK:
+        k, stop = spans[span, PLACE], spans[span, PLACE] + spans[span, LENGTH]
+        jump = spans[span, POSITION] - position - k
+        while k + LANES <= stop:
+            keep_loop_rolled()
+            store(block, k + jump, _digit(load(field, k), k, step, above, block))
+            k += LANES
+        if k < stop:
+            digit = _digit(load_until(field, k, stop, 0), k, step, above, block)
+            store_until(block, k + jump, stop + jump, digit)
+        span += 1
+    return span
+
+
+@routine
+def _fill_block(scratch: Any, reads: Any, stage: Any, here: int, length: int) -> None:
+    subtracts, short = stage.subtracts, stage.short
+    for k in range(0, length, LANES):
+        store(scratch, here + k, _add_taps(scratch, reads, subtracts, short, k))
+
+
+@routine
+def _write_block(
+    scratch: Any, reads: Any, stage: Any, spans: Any, span: int, position: int, result: Any
+) -> int:
+    """Run the last stage on the spans of the sums. Returns the first span of later blocks."""
+    (scale, base, shift, out), subtracts, short = result, stage.subtracts, stage.short
+    while spans[span, POSITION] < position + BLOCK:
+        k, stop = spans[span, PLACE], spans[span, PLACE] + spans[span, LENGTH]
+        jump = spans[span, POSITION] - position - k
+        while k < stop:
+            sums = vector(_add_taps(scratch, reads, subtracts, short, k + jump), out) * scale
+            if len(base):
+                sums += load_until(base, k, stop, 0) - shift
+            store_until(out, k, stop, sums)
+            k += LANES
+        span += 1
+    return span
+
+
+@routine
 def sum_field(
     field: Any, step: float, above: float, base: Any, shift: float, out: Any, machine: Any
 ) -> None:
     """out = base - shift + the ball sums of one digit of a field. An empty base counts as zero."""
     stages, sources, targets, end, scratch, cursors = machine
-    final, source, target = len(stages) - 1, 0, 0
+    final, source, target, result = len(stages) - 1, 0, 0, (step or 1.0, base, shift, out)
     for number in range(final):
         cursors[number] = 0
     for position in range(0, end, BLOCK):
         length = min(BLOCK, end - position)
-        here = _open_block(stages[0], cursors[0], position, scratch)
+        block = scratch[_open_block(stages[0], cursors[0], position, scratch) :]
         for k in range(0, length, LANES):
-            store(scratch, here + k, 0)
-        while sources[source, POSITION] < position + BLOCK:
-            first, stop = sources[source, PLACE], sources[source, PLACE] + sources[source, LENGTH]
-            jump = here + sources[source, POSITION] - position - first
-            for k in range(first, stop, LANES):
-                digit = _digit(load_until(field, k, stop, 0), step, above)
-                store_until(scratch, k + jump, stop + jump, digit)
-            source += 1
-
-        for number in range(1, final + 1):
+            store(block, k, 0)
+        source = _read_block(field, step, above, sources, source, position, block)
+        for number in range(1, final):
             reads = _find_taps(stages, number, position, cursors)
-            subtracts, short = stages[number].subtracts, stages[number].short
-            if number < final:
-                here = _open_block(stages[number], cursors[number], position, scratch)
-                for k in range(0, length, LANES):
-                    store(scratch, here + k, _add_taps(scratch, reads, subtracts, short, k))
-        while targets[target, POSITION] < position + BLOCK:
-            first, stop = targets[target, PLACE], targets[target, PLACE] + targets[target, LENGTH]
-            jump = targets[target, POSITION] - position - first
-            for k in range(first, stop, LANES):
-                sums = vector(_add_taps(scratch, reads, subtracts, short, k + jump), out)
-                sums *= step or 1.0
-                if len(base):
-                    sums += load_until(base, k, stop, 0) - shift
-                store_until(out, k, stop, sums)
-            target += 1
-
+            here = _open_block(stages[number], cursors[number], position, scratch)
+            _fill_block(scratch, reads, stages[number], here, length)
+        reads = _find_taps(stages, final, position, cursors)
+        target = _write_block(scratch, reads, stages[final], targets, target, position, result)
         for number in range(final):
             cursors[number] = _wrap(cursors[number] + BLOCK, stages[number].size)
 
 
-@kernel
+@routine
 def set_up(stages: Any, views: Any, cells: Any, centres: Any, room: Any) -> Any:
     """The `machine` that `sum_field` runs on, for one strip, in one thread's work arrays."""
     scratch, spans, cursors = room
@@ -159,7 +191,7 @@ def set_up(stages: Any, views: Any, cells: Any, centres: Any, room: Any) -> Any:
 def make_room(plan: Plan, dtype: Any) -> tuple[Any, ...]:
     """One thread's work arrays."""
     return (
-        np.empty(plan.scratch + LANES, dtype),
+        (recycled if plan.scratch > 2**16 else np.empty)((plan.scratch + LANES,), dtype),
         np.empty((2, plan.spans, 3), np.int64),
         np.empty(len(plan.stages) + TAPS, np.int64),
     )
@@ -167,11 +199,19 @@ def make_room(plan: Plan, dtype: Any) -> tuple[Any, ...]:
 
 @kernel
 def sum_strips(
-    first: int, last: int, fields: Any, step: float, above: float, base: Any, shift: Any, out: Any,
-    stages: Any, views: Any, cells: Any, centres: Any, room: Any,
-) -> None:  # fmt: skip
+    first: int,
+    last: int,
+    fields: Any,
+    step: float,
+    above: float,
+    base: Any,
+    shift: Any,
+    out: Any,
+    layout: Any,
+    room: Any,
+) -> None:
     """Do some of the jobs: every field's first strip, then every field's second, and so on."""
-    count = len(fields)
+    count, (stages, views, cells, centres) = len(fields), layout
     for strip in range(first // count, (last - 1) // count + 1):
         machine = set_up(stages, views[strip], cells, centres, room)
         for item in range(max(first - strip * count, 0), min(last - strip * count, count)):

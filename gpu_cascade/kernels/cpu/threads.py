@@ -34,8 +34,7 @@ def share(
 
     With `room`, each thread makes its own work arrays and passes them last.
     """
-    threads = min(thread_count(work), jobs)
-    if threads <= 1:
+    if work < 2 * _GRAIN or (threads := min(thread_count(work), jobs)) == 1:
         return [kernel(0, jobs, *arguments, room()) if room else kernel(0, jobs, *arguments)]
     shares = min(jobs, threads * _SHARES_A_THREAD)
     ranges = iter(list(pairwise(jobs * k // shares for k in range(shares + 1))))

@@ -12,20 +12,9 @@ import numpy as np
 
 from ..specs import PEAK, TOTAL, VARIANCE
 from .elementary import exp
-from .simd import (
-    LANES,
-    absolute,
-    any_lane,
-    inline,
-    kernel,
-    lane_sum,
-    lanes,
-    larger,
-    largest_lane,
-    load_until,
-    store_until,
-    vector,
-)
+from .simd.access import load_until, store_until
+from .simd.arithmetic import absolute, any_lane, lane_sum, lanes, larger, largest_lane, vector
+from .simd.core import LANES, inline, kernel, routine
 
 PIECE = 8192
 MEAN, COLUMNS = 3, 6
@@ -36,7 +25,7 @@ def piece_count(cells: int) -> int:
     return -(-cells // PIECE)
 
 
-@kernel
+@routine
 def _row_of(runs: Any, place: int) -> int:
     low, high = 0, len(runs) - 1
     while high - low > 1:
@@ -63,7 +52,7 @@ def _find_peak(x: Any, start: int, stop: int) -> tuple[float, int]:
     return peak, place
 
 
-@kernel
+@routine
 def summarise(x: Any, piece: int, runs: Any, outline: Any, like: Any, out: Any) -> None:
     """The moments of one piece, taken around its mode so that they do not cancel."""
     start, stop = piece * PIECE, min((piece + 1) * PIECE, len(x))
@@ -106,7 +95,7 @@ def summarise(x: Any, piece: int, runs: Any, outline: Any, like: Any, out: Any) 
     out[VARIANCE] = max(variance, 0)
 
 
-@kernel
+@routine
 def merge(pieces: Any, out: Any) -> None:
     """Pool the moments of a field's pieces, by the law of total variance."""
     peak = -inf
@@ -143,7 +132,9 @@ def merge_fields(pieces: Any, out: Any) -> None:
 
 
 @kernel
-def average(first: int, last: int, fields: Any, table: Any, rows: Any, values: Any, out: Any) -> None:
+def average(
+    first: int, last: int, fields: Any, table: Any, rows: Any, values: Any, out: Any
+) -> None:
     for item in range(first, last):
         x, peak, total = fields[rows[item]], table[rows[item], PEAK], 0.0
         for start in range(0, len(x), PIECE):

@@ -94,6 +94,7 @@ def _offsets(balls: Balls) -> list[range]:
 
 
 def ball_sum(fields: Tensor, balls: Balls) -> Tensor:
+    batch, fields = fields.shape[: -len(balls.shape)], fields.reshape(-1, *balls.shape)
     offsets = _offsets(balls)
     shape = balls.padded(offsets)
     size = _LIVE_COPIES * len(fields) * prod(shape) * fields.element_size()
@@ -117,7 +118,7 @@ def ball_sum(fields: Tensor, balls: Balls) -> Tensor:
     first = sums.lowest - sum(stride * steps.start for stride, steps in axes)
     rows, *columns = box_shape(balls.centres)
     result = sums.values[:, first : first + rows * axes[0][0]].unflatten(1, (rows, *shape[1:]))
-    return result[:, :, *map(slice, columns)].contiguous()
+    return result[:, :, *map(slice, columns)].contiguous().view(*batch, rows, *columns)
 
 
 def accumulate(

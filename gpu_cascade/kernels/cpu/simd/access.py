@@ -1,0 +1,150 @@
+"""Moving vectors to and from contiguous arrays. Indices are flat, and are not checked."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .arithmetic import vector
+from .core import (
+    INT32,
+    LANE_NUMBERS,
+    LANES,
+    Vector,
+    as_vector,
+    call,
+    inline,
+    operation,
+    repeat,
+    type_suffix,
+)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Any:
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+    return builder.bitcast(first, context.get_value_type(Vector(kind.dtype)).as_pointer())
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    return builder.icmp_signed("<", LANE_NUMBERS, repeat(builder, builder.trunc(count, INT32)))
+
+
+@intrinsic
+def load(_: Any, array: Any, start: Any) -> Any:
+    """The vector at a flat index of a contiguous array."""
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values), align=1)
+
+    return operation(Vector(array.dtype), (array, types.intp), emit)
+
+
+@intrinsic
+def store(_: Any, array: Any, start: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, target: Any, index: Any, source: Any) -> None:
+        converted = as_vector(context, builder, source, value, array.dtype)
+        builder.store(converted, _address(context, builder, array, target, index), align=1)
+
+    return operation(types.void, (array, types.intp, value), emit)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, start: Any) -> Any:
+    """Start to fetch a cache line. The index may lie outside the array."""
+
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+
+    return operation(types.void, (array, types.intp), emit)
+
+
+@intrinsic
+def _load_first(_: Any, array: Any, start: Any, count: Any, fill: Any) -> Any:
+    def emit(context: Any, builder: Any, source: Any, index: Any, number: Any, rest: Any) -> Any:
+        address = _address(context, builder, array, source, index)
+        rest = as_vector(context, builder, rest, fill, array.dtype)
+        name = f"llvm.masked.load.{type_suffix(array.dtype)}.p0"
+        return call(
+            builder, name, rest.type, address, INT32(1), _first_lanes(builder, number), rest
+        )
+
+    return operation(Vector(array.dtype), (array, types.intp, types.intp, fill), emit)
+
+
+@intrinsic
+def _store_first(_: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, target: Any, index: Any, number: Any, new: Any) -> None:
+        address = _address(context, builder, array, target, index)
+        new = as_vector(context, builder, new, value, array.dtype)
+        name = f"llvm.masked.store.{type_suffix(array.dtype)}.p0"
+        call(builder, name, ir.VoidType(), new, address, INT32(1), _first_lanes(builder, number))
+
+    return operation(types.void, (array, types.intp, types.intp, value), emit)
+
+
+@intrinsic
+def keep_loop_rolled(_: Any) -> Any:
+    """Stop LLVM from unrolling the enclosing loop, which on short rows costs more than it saves."""
+
+    def emit(context: Any, builder: Any) -> None:
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=("convergent",))
+
+    return operation(types.void, (), emit)
+
+
+@inline
+def first_aligned(array: Any) -> Any:
+    """The first index from which vectors split no cache line."""
+    return np.intp(-(array.ctypes.data // array.itemsize) % LANES)
+
+
+@inline
+def load_until(array: Any, start: int, stop: int, fill: float) -> Any:
+    """Like `load`, with `fill` in the lanes from index `stop` on, which are not read."""
+    if stop - start >= LANES:
+        return load(array, start)
+    keep_loop_rolled()
+    return _load_first(array, start, stop - start, fill)
+
+
+@inline
+def store_until(array: Any, start: int, stop: int, value: Any) -> None:
+    if stop - start >= LANES:
+        store(array, start, value)
+    else:
+        keep_loop_rolled()
+        _store_first(array, start, stop - start, value)
+
+
+@intrinsic
+def transpose(_: Any, tile: Any) -> Any:
+    """Transpose the first `LANES` vectors of an array, in place."""
+
+    def emit(context: Any, builder: Any, array: Any) -> None:
+        starts = [context.get_constant(types.intp, k * LANES) for k in range(LANES)]
+        addresses = [_address(context, builder, tile, array, start) for start in starts]
+        rows, half = [builder.load(address, align=1) for address in addresses], LANES // 2
+        zips = [[k // 2 + k % 2 * LANES + start for k in range(LANES)] for start in (0, half)]
+        for _ in range(half.bit_length()):
+            rows = [
+                builder.shuffle_vector(a, b, ir.Constant(LANE_NUMBERS.type, order))
+                for a, b in zip(rows[:half], rows[half:], strict=True)
+                for order in zips
+            ]
+        for row, address in zip(rows, addresses, strict=True):
+            builder.store(row, address, align=1)
+
+    return operation(types.void, (tile,), emit)
+
+
+@inline
+def term(terms: Any, row: int, start: int) -> Any:
+    """A row of a table with one column for each cell, or one for all cells."""
+    if terms.shape[1] == 1:
+        return vector(terms[row, 0], terms)
+    return load_until(terms[row], start, terms.shape[1], 0)
