@@ -1,0 +1,82 @@
+"""The options that several commands take, and the meaning of their text."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+import gpu_cascade
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from ..signals import Signal
+    from ..stopping import Rule
+
+_PICTURES = ".png", ".svg", ".pdf", ".jpg", ".jpeg"
+_SIGNALS = {  # name -> class, how many numbers it takes, spelling
+    "gaussian": ("Gaussian", (2, 3, 4), "gaussian:MEAN0,MEAN1[,STD[,STD1]]"),
+    "bernoulli": ("Bernoulli", (2,), "bernoulli:P0,P1"),
+    "poisson": ("Poisson", (2,), "poisson:RATE0,RATE1"),
+    "logratio": ("LogRatio", (0,), "logratio"),
+}
+_SPELLINGS = ", ".join(spelling for *_, spelling in _SIGNALS.values())
+
+
+def _check_picture(path: Path | None) -> Path | None:
+    """Refuse a picture that cannot be saved before the work, not after it."""
+    if path is not None and path.suffix.lower() not in _PICTURES:
+        raise InputError(f"--plot must end in one of {', '.join(_PICTURES)}; got {path}")
+    if path is not None and not path.parent.is_dir():
+        raise InputError(f"--plot {path}: there is no folder {path.parent}")
+    return path
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Plot = Annotated[
+    Path | None, typer.Option(callback=_check_picture, help="Draw the answer to a file.")
+]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same run.")]
+Periodic = Annotated[bool, typer.Option("--periodic", help="Join opposite borders into a torus.")]
+ShapeText = Annotated[str, typer.Option(metavar="N[,N[,N]]", help="The sides of the lattice.")]
+SignalText = Annotated[
+    str,
+    typer.Option(metavar="NAME:NUMBERS", help=f"Readings before and after arrival: {_SPELLINGS}."),
+]
+Device = Annotated[
+    str | None, typer.Option(help="cpu, cuda, cuda:N or mps. By default CUDA if present.")
+]
+Backend = Annotated[
+    Literal["auto", "torch", "numba"],
+    typer.Option(help="auto is numba on the CPU, torch elsewhere."),
+]
+
+
+def parse_shape(text: str) -> list[int]:
+    try:
+        return [int(side) for side in text.lower().replace("x", ",").split(",")]
+    except ValueError:
+        raise InputError(f"--shape must be like 101,101; got {text!r}") from None
+
+
+def parse_signal(text: str) -> "Signal":
+    name, _, numbers = text.lower().partition(":")
+    try:
+        family, counts, _ = _SIGNALS[name.strip()]
+        values = [float(number) for number in numbers.split(",")] if numbers else []
+    except (KeyError, ValueError):
+        counts, values = (), []
+    if len(values) not in counts:
+        raise InputError(f"--signal must be one of {_SPELLINGS}; got {text!r}")
+    return getattr(gpu_cascade, family)(*values)
+
+
+def parse_rule(text: str, site_cost: float) -> "Rule":
+    from ..stopping import FixedTime, VarianceRule
+
+    match text.lower().split(":"):
+        case ["variance"]:
+            return VarianceRule(site_cost)
+        case ["fixed", time] if time.isdecimal():
+            return FixedTime(int(time), site_cost)
+    raise InputError(f"--rule must be variance or fixed:TIME; got {text!r}")

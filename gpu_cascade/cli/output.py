@@ -1,0 +1,43 @@
+"""Writing answers to a terminal."""
+
+import json
+from collections.abc import Iterable, Sequence
+from math import isfinite
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that a file cannot steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def point(coordinates: Iterable[float]) -> str:
+    texts = (str(x) if isinstance(x, int) else f"{x:.2f}" for x in coordinates)
+    return f"({', '.join(texts)})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_json(answer: dict[str, Any]) -> None:
+    print(json.dumps(_with_nulls(answer)))
+
+
+def _with_nulls(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _with_nulls(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_nulls, value))
+    return None if isinstance(value, float) and not isfinite(value) else value
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(*(Column(heading, justify="right") for heading in headings), box=None)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, highlight=False, emoji=False).print(table)
