@@ -64,7 +64,9 @@ def time_ball_sum(values: torch.Tensor, radius: int) -> tuple[str, float, float]
         lambda: baseline.ball_sum(values, summer, chunk),
         lambda: ball_sum(values, radius, values.ndim - 1),
     )
-    torch.testing.assert_close(jobs[0](), jobs[1](), rtol=0, atol=1e-4 * radius**1.5)
+    torch.testing.assert_close(
+        jobs[0](), jobs[1](), rtol=0, atol=5e-5 * radius ** ((values.ndim - 1) / 2)
+    )
     return name, *side_by_side(*jobs)
 
 

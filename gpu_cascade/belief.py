@@ -10,7 +10,7 @@ from torch import Tensor
 from .devices import CPU, Array, as_tensor, require_memory, to_widest, widest_float
 from .errors import InputError
 from .kernels.regions import Region
-from .kernels.specs import Balls, Draws, Evidence, Fields, Kernels, Law
+from .kernels.specs import Balls, Draws, Evidence, Fields, Kernels, Law, Quadratic
 from .lattice import Lattice
 
 
@@ -68,6 +68,17 @@ class Belief(NamedTuple):
         before = Fields(self.fine, region)
         fine = Fields(kernels.accumulate(before, self.table, evidence, balls, dtype), region)
         return Belief.summarised(fine, coarse, kernels, dtype)
+
+    def absorb_ordinary(
+        self, space: Lattice, frames: Tensor, quadratic: Quadratic, radius: int, kernels: Kernels
+    ) -> "Belief | None":
+        """`absorb` straight from whole frames without outliers, if the kernels offer that."""
+        if self.coarse is not None or radius >= space.diameter:
+            return None
+        region = self.weights.region
+        balls = Balls(space.shape, (space.periodic,) * space.ndim, radius, region.box)
+        found = kernels.update(self.weights, self.table, frames, quadratic, balls)
+        return found and Belief(Fields(found[0], region), found[1], found[0])
 
     def advance(self, rows: Tensor, draws: Draws, law: Law, kernels: Kernels) -> "Belief":
         """`absorb` for some rows, of ratios that are drawn on the spot and hold no outliers."""

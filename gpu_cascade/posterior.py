@@ -67,12 +67,12 @@ class Posterior:
     @cached_property
     def mean(self) -> Tensor:
         """The point with the least expected squared distance to the source: [*batch, ndim]."""
-        return self._moments[..., -self.space.ndim :]
+        return self._moments.narrow(-1, -self.space.ndim, self.space.ndim)
 
     @cached_property
     def variance(self) -> Tensor:
         """The expected squared Euclidean distance from the mean to the source: [*batch]."""
-        return self._moments[..., VARIANCE]
+        return self._moments.select(-1, VARIANCE)
 
     @cached_property
     def mode(self) -> Tensor:
@@ -147,7 +147,8 @@ class Posterior:
             table = torch.stack(
                 [*table[:, :VARIANCE].unbind(1), torch.stack(variances).sum(0), *means], 1
             )
-        return table.to(self.dtype, copy=True).view(*self.batch_shape, -1)
+        table = table.to(dtype=self.dtype, copy=True)
+        return table if len(self.batch_shape) == 1 else table.view(*self.batch_shape, -1)
 
 
 def _on_circle(probs: Tensor, axis: range, period: int) -> tuple[Tensor, Tensor]:

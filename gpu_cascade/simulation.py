@@ -18,7 +18,7 @@ from .kernels.regions import Region
 from .kernels.specs import LARGEST_FLOAT32_RATIO, Draws, Evidence, Fields
 from .lattice import Lattice
 from .posterior import Clock, Posterior
-from .signals import Signal
+from .signals import Signal, log_ratios
 
 _WIDE_BYTES = 96  # a cell of the window, where readings are drawn and weighed apart
 _SOURCE_WORD = -2  # of a trial's stream; frame t takes word t
@@ -121,6 +121,7 @@ class Simulation:
         readings = draw_readings(space, signal, draws, self.kernels)
         quadratic = signal.quadratic(space.shape, self.device)
         quadratic = quadratic._replace(terms=draws.region.restrict(quadratic.terms, space.shape))
-        ratios, bound = signal.log_ratios(readings, quadratic, draws.keys.shape, self.kernels)
+        statistic = signal.statistic(readings)
+        ratios, bound = log_ratios(readings, statistic, quadratic, draws.region.size, self.kernels)
         # A bound that followed the data would let one trial's rounding depend on the others.
         return Evidence(Fields(ratios, draws.region), max(bound, outlier_threshold(self.device)))

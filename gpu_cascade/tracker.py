@@ -16,7 +16,7 @@ from .kernels.regions import Region
 from .kernels.specs import Evidence, Fields
 from .lattice import Lattice
 from .posterior import Clock, Posterior
-from .signals import SignalLike, as_signal
+from .signals import SignalLike, as_signal, log_ratios
 
 STATE_FORMAT = 1
 
@@ -81,12 +81,14 @@ class SourceTracker:
             frame = frame.float()
 
         chosen = kernels.pick(self.backend, device, frame, belief.fine, *signal.learnt)
-        ratios, bound = signal.log_ratios(
-            frame, signal.quadratic(space.shape, device), batch, chosen
-        )
-        evidence = Evidence(Fields(ratios, Region.whole(space.shape)), bound)
-        belief = belief.absorb(space, evidence, clock.radius, chosen, frame.dtype)
-        return self._settle(belief, batch, clock, frame.dtype)
+        quadratic = signal.quadratic(space.shape, device)
+        statistic = signal.statistic(frame)
+        after = belief.absorb_ordinary(space, statistic, quadratic, clock.radius, chosen)
+        if after is None:
+            ratios, bound = log_ratios(frame, statistic, quadratic, space.size, chosen)
+            evidence = Evidence(Fields(ratios, Region.whole(space.shape)), bound)
+            after = belief.absorb(space, evidence, clock.radius, chosen, frame.dtype)
+        return self._settle(after, batch, clock, frame.dtype)
 
     def _settle(
         self, belief: Belief, batch: torch.Size, clock: Clock, dtype: torch.dtype

@@ -179,18 +179,18 @@ def test_bad_input(arguments, options, message):
         ball_sum(*arguments, **options)
 
 
-@pytest.mark.parametrize("radius", [8, 30, 150])
+@pytest.mark.parametrize("radius", [8, 20, 30, 150])
 @pytest.mark.parametrize("kind", ["noise", "constant", "whole numbers"])
 def test_even_float32_fields_are_summed_to_float32_accuracy(path, kind, radius):
-    """These take the tuned path's 32-bit sums."""
+    """The small balls take the tuned path's 32-bit sums. Errors must grow as noise does."""
     field = {
         "noise": noise(301, 303),
         "constant": torch.full((301, 303), 0.1),
         "whole numbers": noise(301, 303).abs().ceil(),
     }[kind].float()
-    error = on(path, field, radius) - ball_sum(field.double(), radius)
-    limit = 0 if kind == "whole numbers" else 4e-6
-    assert (error.abs() <= limit * ball_sum(field.double().abs(), radius)).all()
+    expected, size = ball_sum(field.double(), radius), ball_sum(field.double() ** 2, radius).sqrt()
+    limit = 0 if kind == "whole numbers" else 2e-5 * size + 1e-6 * expected.abs()
+    assert ((on(path, field, radius) - expected).abs() <= limit).all()
 
 
 @pytest.mark.parametrize("loud", [np.s_[:, 15], np.s_[:, 8:], np.s_[20:], np.s_[3, 3]])

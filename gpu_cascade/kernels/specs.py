@@ -154,6 +154,14 @@ class Kernels(Protocol):
     def moments(self, weights: Fields, dtype: torch.dtype) -> Tensor:
         """The table of moments, to the precision of `dtype`."""
 
+    def update(
+        self, weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
+    ) -> tuple[Tensor, Tensor] | None:
+        """`weigh`, `accumulate` and `moments` at once, on frames [..., *shape].
+
+        None if that would be no faster, or if some ratio is large or invalid.
+        """
+
     def expectation(self, weights: Tensor, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
         """The mean of `values` [cells] under some rows of log weights."""
 

@@ -3,9 +3,10 @@
 from torch.distributions import Distribution
 
 from ..errors import InputError
-from .base import BadReading, LogRatio, Signal
+from .base import LogRatio, Signal
 from .distributions import Distributions
 from .families import Bernoulli, Gaussian, Parametric, Poisson
+from .ratios import BadReading, log_ratios
 
 __all__ = [
     "BadReading",
@@ -18,6 +19,7 @@ __all__ = [
     "Signal",
     "SignalLike",
     "as_signal",
+    "log_ratios",
 ]
 
 SignalLike = Signal | tuple[Distribution, Distribution]

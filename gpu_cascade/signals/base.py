@@ -1,13 +1,11 @@
-"""What every signal model gives a tracker: log-likelihood ratios, or the reason there are none."""
-
-from math import isfinite
+"""What every signal model gives a tracker."""
 
 import torch
 from torch import Tensor
 
 from ..devices import broadcasts, widest_float
 from ..errors import InputError
-from ..kernels.specs import Domain, Kernels, Law, Quadratic
+from ..kernels.specs import Domain, Law, Quadratic
 
 Shape = tuple[int, ...]
 
@@ -46,41 +44,6 @@ class Signal:
                 f"the signal's parameters have shape {self.site_shape}, "
                 f"which does not broadcast to the lattice's {shape}"
             )
-
-    def log_ratios(
-        self, readings: Tensor, quadratic: Quadratic, batch: Shape, kernels: Kernels
-    ) -> tuple[Tensor, float]:
-        """[*batch, *sites, *event] -> [fields, sites], and their largest magnitude."""
-        statistic = self.statistic(readings)
-        sites = statistic.shape[len(batch) :].numel()
-        ratios, bound = kernels.weigh(statistic.reshape(-1, sites), quadratic)
-        if not isfinite(bound):
-            place = (~ratios.isfinite()).reshape(statistic.shape).nonzero()[0].tolist()
-            raise self._refusal(readings[*place], tuple(place), quadratic.domain)
-        return ratios, bound
-
-    def _refusal(self, reading: Tensor, place: Shape, domain: Domain) -> InputError:
-        if reading.isinf().any():
-            cause = "is infinite; use NaN for a site that was not observed"
-        else:
-            cause = {
-                Domain.REAL: "lies outside the support of Q0 or Q1, or too far out in their tails",
-                Domain.BINARY: "lies outside the support of a Bernoulli signal: 0 and 1",
-                Domain.COUNT: "lies outside the support of a Poisson signal: 0, 1, 2, ...",
-            }[domain]
-        value = ", ".join(f"{number:.7g}" for number in reading.flatten().tolist())
-        return BadReading(value, place, cause)
-
-
-class BadReading(InputError):
-    """A reading that the signal cannot have given; `place` is its index in the frame."""
-
-    def __init__(self, value: str, place: Shape, cause: str) -> None:
-        super().__init__(value, place, cause)
-        self.value, self.place, self.cause = value, place, cause
-
-    def __str__(self) -> str:
-        return f"the reading {self.value} at index {self.place} {self.cause}"
 
 
 class LogRatio(Signal):

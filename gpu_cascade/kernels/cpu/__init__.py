@@ -1,7 +1,6 @@
 """The primitives in Numba, for bare CPU tensors. `specs.Kernels` describes them.
 
 This module allocates and shares out the work; the modules beside it hold the compiled loops.
-NumPy does the allocating because it asks for huge pages.
 """
 
 from functools import lru_cache, partial
@@ -17,9 +16,9 @@ from ...devices import require_memory
 from .. import plain
 from ..regions import Region, box_shape, in_three_axes
 from ..specs import LARGEST_FLOAT32_RATIO, PEAK, Balls, Draws, Evidence, Fields, Law, Quadratic
-from . import cohorts, digits, noise, plans, readings, sums
+from . import cohorts, digits, noise, plans, readings, sums, updates
 from . import weights as weighing
-from .memory import recycled
+from .memory import aligned, recycled
 from .simd.core import LANES
 from .threads import share, thread_count
 from .weights import COLUMNS
@@ -31,17 +30,23 @@ _LIKE: dict[torch.dtype, Array] = {
     torch.float64: np.empty(0, np.float64),
 }
 _NO_BASE = {dtype: (like[None], np.zeros(1)) for dtype, like in _LIKE.items()}
-_SUM_WORK = 3  # a cell of a ball sum, against a cell of a light kernel
+# The largest fields that one thread updates alone: while other threads idle, and while none do.
+_UNSHARED_CELLS, _CACHED_CELLS = 2**19, 2**22
 
 
 def _array(tensor: Tensor) -> Array:
     return np.ascontiguousarray((tensor.detach() if tensor.requires_grad else tensor).numpy())
 
 
-def _plan(balls: Balls, count: int) -> plans.Plan:
+def _sum_work(shape: tuple[int, ...], count: int) -> int:
+    """The time of some ball sums, in cells of a light kernel."""
+    return (4 if len(shape) == 3 else 2) * count * prod(shape)
+
+
+def _plan(balls: Balls, count: int, exact: bool = True) -> plans.Plan:
     """Strips overlap, so a field is split only if the fields cannot occupy the threads evenly."""
-    threads = thread_count(_SUM_WORK * count * prod(balls.shape))
-    return plans.plan(balls, 1 if count % threads == 0 or count > 4 * threads else threads)
+    threads = thread_count(_sum_work(balls.shape, count))
+    return plans.plan(balls, 1 if count % threads == 0 or count > 4 * threads else threads, exact)
 
 
 def _sum(
@@ -54,10 +59,10 @@ def _sum(
 ) -> Array:
     """start[0] - start[1] + ball sums, one digit after another."""
     count, dtype, (steps, integer) = len(fields), start[0].dtype, places
-    work = _SUM_WORK * count * plan.cells
+    work = _sum_work(cells.shape, count)
     rooms = thread_count(work) * 8 * (plan.scratch + 6 * plan.spans)
     require_memory("the ball sum", count * centres.size * dtype.itemsize + rooms)
-    out, above = np.empty((count, centres.size), dtype), 0.0
+    out, above = aligned((count, centres.size), dtype), 0.0
     layout = plan.stages, plan.views, cells.runs, centres.runs
     jobs, room = count * len(plan.views), partial(sums.make_room, plan, integer or dtype)
     for step in steps:
@@ -73,7 +78,7 @@ def ball_sum(fields: Tensor, balls: Balls) -> Tensor:
     cells, centres = _regions(balls)
     array = _array(fields)
     values = array.reshape(-1, cells.size)
-    plan, extremes = _plan(balls, len(values)), (0.0, 0.0, 0.0)
+    plan, extremes = _plan(balls, len(values), exact=False), (0.0, 0.0, 0.0)
     if plan.cancels:
         found = share(-(-values.size // LANES), values.size // 2, readings.magnitudes, values)
         largest, smallest, faintest = zip(*found, strict=True)
@@ -91,7 +96,7 @@ def _regions(balls: Balls) -> tuple[Region, Region]:
 
 def weigh(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
     values, terms, domain = _array(frames), _array(quadratic.terms), int(quadratic.domain)
-    out = np.empty_like(values)
+    out = aligned(values.shape, values.dtype)
     largest = max(share(out.size, out.size // 2, readings.weigh, values, terms, domain, out))
     if largest > LARGEST_FLOAT32_RATIO and frames.dtype == torch.float32:
         return weigh(frames.double(), quadratic)
@@ -107,6 +112,27 @@ def accumulate(
         return plain.accumulate(weights, table, evidence, balls, dtype)
     start = _array(weights.values), _array(table)[:, PEAK].copy()
     return torch.from_numpy(_sum(fields, cells, weights.region, start, plan, places))
+
+
+def update(
+    weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
+) -> tuple[Tensor, Tensor] | None:
+    values, centres = _array(frames).reshape(-1, prod(balls.shape)), weights.region
+    count, cells = values.shape
+    work = 2 * _sum_work(balls.shape, count)
+    if cells > (_UNSHARED_CELLS if count < thread_count(work) else _CACHED_CELLS):
+        return None
+    plan = plans.plan(balls, 1, True)
+    after = aligned((count, centres.size), np.float64), np.empty((count, COLUMNS))
+    layout = plan.stages, plan.views, Region.whole(balls.shape).runs, centres.runs
+    inputs = _array(quadratic.terms), int(quadratic.domain), _array(weights.values), _array(table)
+    resolution = digits.tracking_resolution(plan, frames.dtype)
+    arguments = values, *inputs, *after, layout, centres.outline, plan.ball, resolution
+    for integer in (np.int32, np.int64)[values.itemsize == 8 :]:
+        room = partial(updates.make_room, plan, centres.size, values.dtype, integer)
+        if all(share(count, work, updates.update_fields, *arguments, room=room)):
+            return torch.from_numpy(after[0]), torch.from_numpy(after[1])
+    return None
 
 
 def moments(weights: Fields, dtype: torch.dtype) -> Tensor:
@@ -170,11 +196,11 @@ def advance(
     after = recycled((count, centres.size), np.float32), np.empty((count, COLUMNS))
     arguments = before, (*after, centres.runs, centres.outline), _noise(draws, law), *places.steps
     room = partial(cohorts.make_room, together, cells.size, centres.size)
-    jobs, work = -(-count // LANES), _SUM_WORK * count * cells.size
+    jobs, work = -(-count // LANES), 8 * count * cells.size
     share(jobs, work, cohorts.advance_cohorts, *arguments, together, room=room)
     return torch.from_numpy(after[0]), torch.from_numpy(after[1])
 
 
 def advance_bytes(cells: Region, centres: Region) -> int:
-    # A row's window takes no memory, but counting some of it keeps each call short.
-    return 8 * centres.size + cells.size // 2
+    # Cohorts store no windows, but counting them keeps each call short.
+    return 8 * centres.size + 2 * cells.size

@@ -23,7 +23,7 @@ from .simd.access import first_aligned, load, load_until, prefetch, store, store
 from .simd.arithmetic import vector
 from .simd.core import LANES, inline, kernel, routine
 from .sums import LENGTH, PLACE, POSITION, find_spans, round_fairly
-from .weights import COLUMNS, merge, piece_count, summarise
+from .weights import COLUMNS, piece_count, summarise_field
 
 _MOST_CELLS = 2**20  # in the stream, at a vector each
 _AHEAD = 4 * LANES  # a cohort reads more rows at once than a processor's prefetcher follows
@@ -182,6 +182,4 @@ def advance_cohorts(
         cohort = weights, table, rows[start:stop]
         _add_balls(sums, step, spans[1], plan.taps, tile, cohort, new_weights[start:stop])
         for item in range(start, stop):
-            for piece in range(len(pieces)):
-                summarise(new_weights[item], piece, centres, outline, evidence, pieces[piece])
-            merge(pieces, new_table[item])
+            summarise_field(new_weights[item], centres, outline, evidence, pieces, new_table[item])

@@ -12,12 +12,15 @@ import torch
 from .plans import Plan
 from .readings import NEIGHBOURS
 
+FAINTEST = 2.0**-40
+"""Log-likelihood ratios count as at least this large, which keeps steps within float32."""
+
 _MOST_DIGITS = 3
+# The coarsest step for any field, as a share of its smallest value.
 _SHARE_OF_SMALLEST = {torch.float32: 2.0**-18, torch.float64: 2.0**-44}
-# A float32 field is even if no value stands this far above the mean of any few neighbours.
-_EVEN_CONTRAST = 2.0**7
-# Typical rounding errors: in a ball sum, against its magnitudes; in a frame's log weights.
-_EVEN_FIELD_ERROR = 2.0**-16
+# A float32 field is even if no value stands far above the faintest mean of a few neighbours.
+_EVEN_CONTRAST, _SHARE_OF_FAINTEST = 2.0**7, 2.0**-14.5
+# Typical rounding errors in a frame's log weights.
 _TRACKING_ERROR = {torch.float32: 2.0**-15, torch.float64: 2.0**-42}
 _SIMULATION_ERROR = 2.0**-13
 
@@ -32,9 +35,9 @@ class Digits(NamedTuple):
 _FLOATING = Digits([0.0], None)
 
 
-def _finest(bound: float, plan: Plan, bits: int) -> float:
+def finest(bound: float, ball: int, bits: int) -> float:
     """The finest power of two in whose units any ball's sum fits, with room for rounding."""
-    return ldexp(1.0, frexp(1.01 * bound * plan.ball)[1] - bits + 1)
+    return ldexp(1.0, frexp(1.01 * bound * ball)[1] - bits + 1)
 
 
 def _step_for(error: float, plan: Plan) -> float:
@@ -42,16 +45,16 @@ def _step_for(error: float, plan: Plan) -> float:
     return error / sqrt(plan.ball / 6)
 
 
-def _narrow(plan: Plan, bound: float, error: float) -> Digits | None:
-    step = _finest(bound, plan, 32)
-    fits = 2.0**-120 < step <= _step_for(error, plan) and bound < 2.0**100 and plan.ball < 2**24
+def _narrow(plan: Plan, bound: float, resolution: float) -> Digits | None:
+    step = finest(bound, plan.ball, 32)
+    fits = 2.0**-120 < step <= resolution and bound < 2.0**100 and plan.ball < 2**24
     return Digits([step], np.int32) if fits else None
 
 
 def _wide(plan: Plan, bound: float, resolution: float) -> Digits | None:
-    steps = [_finest(bound, plan, 64)]
+    steps = [finest(bound, plan.ball, 64)]
     while steps[-1] > resolution and len(steps) <= _MOST_DIGITS:
-        steps.append(_finest(steps[-1], plan, 64))
+        steps.append(finest(steps[-1], plan.ball, 64))
     fits = len(steps) <= _MOST_DIGITS and bound < 2.0**100 and steps[-1] > 2.0**-120
     return Digits(steps) if fits else None
 
@@ -63,18 +66,20 @@ def for_any_field(
     if not plan.cancels:
         return _FLOATING
     even = dtype == torch.float32 and radius >= NEIGHBOURS and largest <= _EVEN_CONTRAST * faintest
-    narrow = _narrow(plan, largest, _EVEN_FIELD_ERROR * plan.ball * faintest) if even else None
+    narrow = _narrow(plan, largest, faintest * _SHARE_OF_FAINTEST) if even else None
     return narrow or _wide(plan, largest, smallest * _SHARE_OF_SMALLEST[dtype])
 
 
+def tracking_resolution(plan: Plan, dtype: torch.dtype) -> float:
+    return _step_for(_TRACKING_ERROR[dtype], plan)
+
+
 def for_tracking(plan: Plan, bound: float, dtype: torch.dtype) -> Digits | None:
-    if not plan.cancels:
-        return _FLOATING
-    bound, error = max(bound, 2.0**-40), _TRACKING_ERROR[dtype]
-    return _narrow(plan, bound, error) or _wide(plan, bound, _step_for(error, plan))
+    bound, resolution = max(bound, FAINTEST), tracking_resolution(plan, dtype)
+    return _narrow(plan, bound, resolution) or _wide(plan, bound, resolution)
 
 
 def for_simulation(plan: Plan, bound: float) -> Digits:
     """One digit, at any radius."""
-    bound = max(bound, 2.0**-40)
-    return _narrow(plan, bound, _SIMULATION_ERROR) or Digits([_finest(bound, plan, 64)])
+    bound, resolution = max(bound, FAINTEST), _step_for(_SIMULATION_ERROR, plan)
+    return _narrow(plan, bound, resolution) or Digits([finest(bound, plan.ball, 64)])

@@ -1,4 +1,4 @@
-"""Arrays whose memory is used again, because fresh pages cost a fifth of a Monte Carlo frame."""
+"""Uninitialised arrays for the kernels. They come from NumPy, which asks for huge pages."""
 
 import weakref
 from collections import deque
@@ -8,19 +8,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_LINE, _FEW_CELLS = 64, 2**14
 _SIZES = [2**k for k in range(19, 26)]
 _spare: dict[int, deque[NDArray[np.uint8]]] = {size: deque(maxlen=2) for size in _SIZES}
 
 
-def recycled(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
-    """An uninitialised array. Its memory is lent out again once it dies, so keep no NumPy view."""
-    size = 1 << (prod(shape) * np.dtype(dtype).itemsize - 1).bit_length()
+def aligned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """An array that, unless it is small, starts a cache line, so that vectors split none."""
+    if (cells := prod(shape)) < _FEW_CELLS:
+        return np.empty(shape, dtype)
+    return _within(np.empty(cells * np.dtype(dtype).itemsize + _LINE, np.uint8), shape, dtype)
+
+
+def recycled(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """An array whose memory is lent out again once it dies, so keep no NumPy view of it.
+
+    Fresh pages would cost a fifth of a Monte Carlo frame.
+    """
+    size = 1 << (prod(shape) * np.dtype(dtype).itemsize + _LINE).bit_length()
     if size not in _spare:
         return np.empty(shape, dtype)
     try:
         block = _spare[size].pop()
     except IndexError:
         block = np.empty(size, np.uint8)
-    array: NDArray[Any] = np.ndarray(shape, dtype, block)
-    weakref.finalize(array, _spare[size].append, block)
+    weakref.finalize(array := _within(block, shape, dtype), _spare[size].append, block)
     return array
+
+
+def _within(block: NDArray[np.uint8], shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % _LINE)

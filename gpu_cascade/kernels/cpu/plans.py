@@ -17,6 +17,7 @@ from .simd.core import LANES
 BLOCK = 2048
 """Cells that pass through all the stages together, few enough to stay in the cache."""
 
+# Up to here a stencil beats running sums; one less in 2-D, if both would need integers.
 _STENCIL_RADIUS = 3
 # A clipped ball has about this many times the taps of a whole one.
 _CLIPPING_COST = 3
@@ -51,8 +52,8 @@ class Plan(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def plan(balls: Balls, strips: int) -> Plan:
-    """The plan that sums one field as up to `strips` independent parts."""
+def plan(balls: Balls, strips: int, exact: bool) -> Plan:
+    """The plan that sums one field as up to `strips` independent parts, in integers if `exact`."""
     radius, every = balls.radius, range(len(balls.shape))
     offsets = [balls.offsets(axis) for axis in every]
     axes = [axis for axis in every if balls.shape[axis] > 1] or [0]
@@ -60,7 +61,7 @@ def plan(balls: Balls, strips: int) -> Plan:
     ball = sum(2**k * comb(len(axes), k) * comb(radius, k) for k in range(len(axes) + 1))
     ball = min(ball, prod(map(len, offsets)))
 
-    cancels = radius > _STENCIL_RADIUS
+    cancels = radius > _STENCIL_RADIUS - (exact and len(axes) < 3)
     if cancels and _whole_balls_serve(balls, offsets, whole):
         offsets = whole
     shape = balls.padded(offsets)

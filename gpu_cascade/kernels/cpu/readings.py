@@ -18,7 +18,7 @@ from .simd.arithmetic import (
     vector,
     where,
 )
-from .simd.core import LANES, inline, kernel
+from .simd.core import LANES, inline, kernel, routine
 
 NEIGHBOURS = LANES // 2
 _REAL, _BINARY = int(Domain.REAL), int(Domain.BINARY)
@@ -44,20 +44,35 @@ def magnitudes(first: int, last: int, values: Any) -> tuple[float, float, float]
     return largest_lane(largest), smallest_lane(smallest), smallest_lane(faintest) / NEIGHBOURS
 
 
+@inline
+def _terms(terms: Any, k: int) -> Any:
+    return term(terms, 0, k), term(terms, 1, k), term(terms, 2, k), term(terms, 3, k)
+
+
+@routine
+def weigh_field(field: Any, start: int, stop: int, terms: Any, domain: int, out: Any) -> float:
+    """Apply a quadratic to a stretch of readings. Returns the largest magnitude."""
+    largest, (origin, a, b, c) = vector(0, out), _terms(terms, start)
+    for k in range(start, stop, LANES):
+        if terms.shape[1] > 1:
+            origin, a, b, c = _terms(terms, k)
+        reading = load_until(field, k, stop, np.nan)
+        z = vector(reading, terms) - origin
+        ratio = vector((a * z + b) * z + c, out)
+        if domain != _REAL:
+            nearest = smaller(larger(rint(reading), 0), 1.0 if domain == _BINARY else inf)
+            ratio = where(reading == nearest, ratio, inf)
+        ratio = where(reading == reading, ratio, 0)  # NaN alone differs from itself
+        largest = larger(_magnitude(ratio), largest)
+        store_until(out, k, stop, ratio)
+    return largest_lane(largest)
+
+
 @kernel
 def weigh(first: int, last: int, readings: Any, terms: Any, domain: int, out: Any) -> float:
-    """Apply a quadratic to a stretch of the flattened readings. Returns the largest magnitude."""
-    cells, largest = readings.shape[1], vector(0, out)
+    """`weigh_field` on a stretch of the flattened readings."""
+    cells, largest = readings.shape[1], 0.0
     for item in range(first // cells, (last - 1) // cells + 1):
-        field, ratios, stop = readings[item], out[item], min(last - item * cells, cells)
-        for k in range(max(first - item * cells, 0), stop, LANES):
-            reading = load_until(field, k, stop, np.nan)
-            z = vector(reading, terms) - term(terms, 0, k)
-            ratio = vector((term(terms, 1, k) * z + term(terms, 2, k)) * z + term(terms, 3, k), out)
-            if domain != _REAL:
-                nearest = smaller(larger(rint(reading), 0), 1.0 if domain == _BINARY else inf)
-                ratio = where(reading == nearest, ratio, inf)
-            ratio = where(reading == reading, ratio, 0)
-            largest = larger(_magnitude(ratio), largest)
-            store_until(ratios, k, stop, ratio)
-    return largest_lane(largest)
+        start, stop = max(first - item * cells, 0), min(last - item * cells, cells)
+        largest = max(largest, weigh_field(readings[item], start, stop, terms, domain, out[item]))
+    return largest

@@ -12,7 +12,7 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from .memory import recycled
 from .plans import BLOCK, NEVER, TAPS, Plan
-from .simd.access import first_aligned, keep_loop_rolled, load, load_until, store, store_until
+from .simd.access import first_aligned, load, load_until, store, store_until
 from .simd.arithmetic import rint, vector
 from .simd.core import LANES, inline, kernel, routine
 
@@ -115,13 +115,10 @@ def _read_block(
     while spans[span, POSITION] < position + BLOCK:
         k, stop = spans[span, PLACE], spans[span, PLACE] + spans[span, LENGTH]
         jump = spans[span, POSITION] - position - k
-        while k + LANES <= stop:
-            keep_loop_rolled()
-            store(block, k + jump, _digit(load(field, k), k, step, above, block))
-            k += LANES
-        if k < stop:
+        while k < stop:
             digit = _digit(load_until(field, k, stop, 0), k, step, above, block)
             store_until(block, k + jump, stop + jump, digit)
+            k += LANES
         span += 1
     return span
 

@@ -12,8 +12,8 @@ import torch
 Room = Callable[[], Any]
 
 # Waking a thread costs about as much as this many cells of a light kernel.
-_GRAIN = 2**18
-_SHARES_A_THREAD = 8
+_GRAIN = 2**19
+_SHARES_A_THREAD = 6
 
 
 @cache

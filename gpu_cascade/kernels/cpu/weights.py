@@ -116,6 +116,13 @@ def merge(pieces: Any, out: Any) -> None:
                 out[VARIANCE] += share * rest * gap * gap
 
 
+@inline
+def summarise_field(x: Any, runs: Any, outline: Any, like: Any, pieces: Any, out: Any) -> None:
+    for piece in range(len(pieces)):
+        summarise(x, piece, runs, outline, like, pieces[piece])
+    merge(pieces, out)
+
+
 @kernel
 def summarise_pieces(
     first: int, last: int, fields: Any, runs: Any, outline: Any, like: Any, pieces: Any

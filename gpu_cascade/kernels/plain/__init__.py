@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..regions import Region
-from ..specs import Draws, Evidence, Fields, Law
+from ..specs import Balls, Draws, Evidence, Fields, Law, Quadratic
 from .noise import draw
 from .sums import accumulate, ball_sum
 from .weights import expectation, marginals, moments, weigh
@@ -20,8 +20,15 @@ __all__ = [
     "expectation",
     "marginals",
     "moments",
+    "update",
     "weigh",
 ]
+
+
+def update(
+    weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
+) -> None:
+    """Plain torch gains nothing by doing the steps at once."""
 
 
 def advance(

@@ -86,17 +86,6 @@ def _store_first(_: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
     return operation(types.void, (array, types.intp, types.intp, value), emit)
 
 
-@intrinsic
-def keep_loop_rolled(_: Any) -> Any:
-    """Stop LLVM from unrolling the enclosing loop, which on short rows costs more than it saves."""
-
-    def emit(context: Any, builder: Any) -> None:
-        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
-        builder.call(nothing, [], attrs=("convergent",))
-
-    return operation(types.void, (), emit)
-
-
 @inline
 def first_aligned(array: Any) -> Any:
     """The first index from which vectors split no cache line."""
@@ -108,7 +97,6 @@ def load_until(array: Any, start: int, stop: int, fill: float) -> Any:
     """Like `load`, with `fill` in the lanes from index `stop` on, which are not read."""
     if stop - start >= LANES:
         return load(array, start)
-    keep_loop_rolled()
     return _load_first(array, start, stop - start, fill)
 
 
@@ -117,7 +105,6 @@ def store_until(array: Any, start: int, stop: int, value: Any) -> None:
     if stop - start >= LANES:
         store(array, start, value)
     else:
-        keep_loop_rolled()
         _store_first(array, start, stop - start, value)
 
 
