@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import unicodedata
 
 import numpy as np
 import oracle
@@ -11,7 +12,7 @@ from gpu_cascade import Gaussian, Lattice, monte_carlo
 from gpu_cascade.cli import main
 
 SHAPE, CORNER, DAYS = (5, 6), (10, -2), [0, 1, 3, 13]
-NAMES = ["NA", "007", *(f"s{k}" for k in range(2, 30))]
+NAMES = ["NA", "007", *(f"s{k}" for k in range(2, 29)), "Forlì"]
 READINGS = np.random.default_rng(0).normal(size=(4, *SHAPE)).round(2)
 READINGS[1, 2, 3] = np.nan
 MODEL = ["--signal", "gaussian:0,0.8", "--speed", "0.4"]
@@ -110,6 +111,8 @@ def reversed_rows(text):
         (SIGNALS.replace("site,time,value", '"Site", TIME ,Value'), 0),
         (SIGNALS.replace("\n", ",\n"), 0),
         (SIGNALS.replace(",\n", ",#N/A\n"), 0),
+        (SIGNALS.replace(",\n", "\n"), 0),
+        (unicodedata.normalize("NFD", SIGNALS), 0),
         (reversed_rows(SIGNALS), 0),
         (signals_text(lambda day: f"{day + 2014}.0"), 2014),
         (signals_text(lambda day: f"2020-03-{day + 1:02}"), "2020-03-01"),
@@ -119,7 +122,7 @@ def reversed_rows(text):
         (signals_text(lambda day: f"3/{day + 1}/2020"), "2020-03-01"),
         (signals_text(lambda day: f"{day + 1} Mar 2020"), "1 March 2020"),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_files_as_people_save_them_give_the_clean_result(locate, signals, onset):
     assert answer(locate(signals, SITES, "--json", onset=onset)) == answer(
@@ -163,6 +166,7 @@ def test_bad_signals_are_refused(locate, signals, cause):
         ("s2,50,50", "duplicate rows for one site"),
         ("new,10,0", "duplicate rows for one cell"),
         ("new,1.5,0", "row '1.5' is not a whole number"),
+        ("Total,360,15", "looks like a row of sums"),
         ("new,,0", "row '' is not a whole number"),
         ("new,999999999,999999999", "GiB of memory"),
     ],

@@ -158,6 +158,7 @@ def _read_grid(path: Path, shape: tuple[int, ...] | None = None) -> Grid:
             )
         columns.append(values.astype(np.int64))
     table.refuse(table.text("site") == "", "site", "is missing")
+    table.refuse(table.text("site").str.lower() == "total", "site", "looks like a row of sums")
     table.refuse_repeats([table.text("site")], "site")
     table.refuse_repeats(columns, "cell")
 

@@ -42,7 +42,7 @@ class Table:
             raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
         except pd.errors.ParserError as error:
             raise InputError(f"{path}: {str(error).rpartition('error: ')[2].strip()}") from None
-        cells = cells.fillna("").apply(lambda column: column.str.strip())
+        cells = cells.apply(_tidy)
         cells.columns, cells.index = pd.Index(cells.iloc[0].str.lower()), cells.index + skipped + 1
         self._rows = cells[(cells != "").any(axis=1)].iloc[1:]
         self.lines: NDArray[np.int64] = self._rows.index.to_numpy()
@@ -110,6 +110,12 @@ class Table:
         days, complaint = parse_dates(list(cells))
         self.refuse(np.isnan(days)[codes], name, complaint)
         return days[codes], True
+
+
+def _tidy(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Trim and normalise each distinct cell once. Cells that a short row lacks are empty."""
+    codes, cells = column.fillna("").factorize()
+    return pd.Series(cells.str.strip().str.normalize("NFC")[codes])
 
 
 def looks_like_dates(cells: list[str]) -> bool:
