@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from . import stopping as stopping
     from .balls import ball_sum as ball_sum
     from .cascade import Cascade as Cascade
+    from .errors import HorizonWarning as HorizonWarning
     from .errors import InputError as InputError
     from .lattice import Lattice as Lattice
     from .montecarlo import monte_carlo as monte_carlo
@@ -28,6 +29,7 @@ _MODULES = {
     "Cascade": "cascade",
     "Distributions": "signals",
     "Gaussian": "signals",
+    "HorizonWarning": "errors",
     "InputError": "errors",
     "Lattice": "lattice",
     "LogRatio": "signals",

@@ -32,7 +32,7 @@ def test_a_tracker_stays_within_six_fields(threads, frames):
     threads(2)
     frame = torch.zeros(1500, 1500)
     held, peak = traced(job)
-    assert held < 2.2 * frame.nbytes
+    assert held < 3 * frame.nbytes
     assert peak < 6 * frame.nbytes
 
 

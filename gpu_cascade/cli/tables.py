@@ -115,7 +115,7 @@ class Table:
 def _tidy(column: "pd.Series[Any]") -> "pd.Series[Any]":
     """Trim and normalise each distinct cell once. Cells that a short row lacks are empty."""
     codes, cells = column.fillna("").factorize()
-    return pd.Series(cells.str.strip().str.normalize("NFC")[codes])
+    return pd.Series(pd.Index(cells).str.strip().str.normalize("NFC")[codes])
 
 
 def looks_like_dates(cells: list[str]) -> bool:
