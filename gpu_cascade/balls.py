@@ -29,7 +29,7 @@ def ball_sum(
             [3., 4., 4., 3.]])
     """
     field = as_tensor("field", field)
-    if ndim not in (1, 2, 3):
+    if ndim not in (1, 2, 3) or isinstance(ndim, float):
         raise InputError(f"ndim must be 1, 2 or 3, got {ndim!r}")
     if field.ndim < ndim:
         raise InputError(f"a {ndim}-D field needs {ndim} axes, got shape {tuple(field.shape)}")
@@ -39,8 +39,16 @@ def ball_sum(
 def _route(field: Tensor, *options: Any) -> Any:
     if kernels.is_bare(field):
         return _sum(field, *options)
-    if kernels.is_traced(field):
-        return _operator(field, *options)
+    if not kernels.is_transforming():
+        return (_operator if kernels.is_traced(field) else _differentiably)(field, *options)
+    # Under `torch.func` the operator would give zero derivatives, and Dynamo would inline the
+    # function down to the operator.
+    if torch.compiler.is_dynamo_compiling():
+        return torch._dynamo.nonstrict_trace(_differentiably)(field, *options)
+    return _differentiably(field, *options)
+
+
+def _differentiably(field: Tensor, *options: Any) -> Any:
     return _BallSum.apply(field, *options)  # type: ignore[no-untyped-call]
 
 
@@ -57,10 +65,13 @@ def _sum(field: Tensor, radius: int, ndim: int, periodic: bool, backend: str) ->
     require_memory("the ball sum", 2 * shape.numel() * dtype.itemsize, device)
     balls = _balls(shape[-ndim:], radius, periodic)
     if balls is None or 0 in shape:
-        return field.sum(list(range(-ndim, 0)), keepdim=True).expand(shape).contiguous().detach()
-    sums = chosen.ball_sum(field, balls)
-    # Autograd would not let the caller change a view in place.
-    return sums.detach() if sums._is_view() else sums
+        return field.sum(list(range(-ndim, 0)), keepdim=True).expand(shape).contiguous()
+    return chosen.ball_sum(field, balls)
+
+
+def _opaque_sum(field: Tensor, radius: int, ndim: int, periodic: bool, backend: str) -> Tensor:
+    """Detached, because autograd would not let the caller change a view in place."""
+    return _sum(field, radius, ndim, periodic, backend).detach()
 
 
 @lru_cache(maxsize=256)
@@ -75,8 +86,8 @@ class _BallSum(torch.autograd.Function):
     """Distance is symmetric, so the ball sum is its own derivative and its own adjoint."""
 
     @staticmethod
-    def forward(field: Tensor, radius: int, ndim: int, periodic: bool, backend: str) -> Tensor:
-        return _sum(field, radius, ndim, periodic, backend)
+    def forward(field: Tensor, *options: Any) -> Any:
+        return (_operator if kernels.is_traced(field) else _opaque_sum)(field, *options)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -96,7 +107,7 @@ class _BallSum(torch.autograd.Function):
 
 
 # torch.compile sees one opaque operator. Eager calls skip it, as its dispatch outweighs small sums.
-_operator = torch.library.custom_op("gpu_cascade::ball_sum", _sum, mutates_args=())
+_operator = torch.library.custom_op("gpu_cascade::ball_sum", _opaque_sum, mutates_args=())
 _operator.register_fake(lambda field, *_: field.new_empty(field.shape, dtype=_result_type(field)))
 _operator.register_autograd(_BallSum.backward, setup_context=_BallSum.setup_context)
 _operator.register_vmap(_BallSum.vmap)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .devices import CPU, Array, as_tensor, require_memory, to_widest, widest_float
+from .devices import CPU, Array, as_tensor, require_memory, to_numpy, to_widest, widest_float
 from .errors import InputError
 from .kernels.regions import Region
 from .kernels.specs import Balls, Draws, Evidence, Fields, Kernels, Law, Quadratic
@@ -49,8 +49,8 @@ class Belief(NamedTuple):
     ) -> "Belief":
         """Add to each source's log weight the ratios of the readings within `radius` of it."""
         (ratios, cells), region, coarse = evidence.fields, self.weights.region, self.coarse
-        if radius >= space.diameter:  # every source would gain the same
-            fine = Fields(self.fine.expand(len(ratios), -1), region)
+        if radius >= space.diameter:  # every source gains the same, so the gradient is zero
+            fine = Fields(self.fine + 0 * ratios[:, :1], region)
             return Belief.summarised(fine, coarse, kernels, dtype)
 
         balls = Balls.between(cells, region, space.periods, radius)
@@ -64,7 +64,7 @@ class Belief(NamedTuple):
                 raise InputError(
                     f"log-likelihood ratios of {evidence.bound:.3g} overflow their sum"
                 )
-            evidence = Evidence(Fields(ratios - outliers, cells), threshold)
+            evidence = evidence._replace(fields=Fields(ratios - outliers, cells), bound=threshold)
         before = Fields(self.fine, region)
         fine = Fields(kernels.accumulate(before, self.table, evidence, balls, dtype), region)
         return Belief.summarised(fine, coarse, kernels, dtype)
@@ -78,7 +78,10 @@ class Belief(NamedTuple):
         region = self.weights.region
         balls = Balls(space.shape, (space.periodic,) * space.ndim, radius, region.box)
         found = kernels.update(self.weights, self.table, frames, quadratic, balls)
-        return found and Belief(Fields(found[0], region), found[1], found[0])
+        if found is None:
+            return None
+        fine, table = found
+        return Belief(Fields(fine, region), table, fine)
 
     def advance(self, rows: Tensor, draws: Draws, law: Law, kernels: Kernels) -> "Belief":
         """`absorb` for some rows, of ratios that are drawn on the spot and hold no outliers."""
@@ -115,7 +118,7 @@ def _log(weights: Tensor) -> Tensor:
 
 def support(masks: Tensor, complaint: str) -> Region:
     """The region around the true sites of masks [fields, *lattice], none of which may be empty."""
-    held = masks.numpy(force=True)
+    held = to_numpy(masks)
     if not held.any(tuple(range(1, held.ndim))).all():
         raise InputError(complaint)
     return Region.around(held.max(0))

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from . import kernels
-from .devices import require_memory, resolve_device
-from .errors import real_number, whole_number
+from .devices import require_memory, resolve_device, widest_float
+from .errors import InputError, real_number, whole_number
 from .kernels import Backend
 from .kernels.keys import trial_keys, word
 from .kernels.plain.noise import within
 from .kernels.regions import Region
 from .kernels.specs import Draws, Kernels
-from .lattice import Lattice, Sites
+from .lattice import Lattice, Sites, as_lattice
 from .signals import Parametric, Signal, SignalLike, as_signal
 from .tracker import radius_at
 
@@ -44,15 +44,24 @@ class Cascade:
         seed: int = 0,
         speed: float = 1.0,
         device: torch.device | str | None = None,
-        dtype: torch.dtype = torch.float32,
+        dtype: torch.dtype | None = None,
         backend: Backend = "auto",
     ) -> None:
-        self.space, self.signal = space, as_signal(signal, space.shape)
+        self.space, self.signal = space, as_signal(signal, as_lattice(space).shape)
         sites = space.sites(source)
         self.source = sites.to(
             sites.device if device is None else resolve_device(device), copy=True
         )
-        self.speed, self.dtype = real_number("speed", speed, 0), dtype
+        self.speed = real_number("speed", speed, 0)
+        # Float32 can round a distribution's sample out of its support.
+        usual = (
+            torch.float32
+            if isinstance(self.signal, Parametric)
+            else widest_float(self.source.device)
+        )
+        self.dtype = dtype or usual
+        if not self.dtype.is_floating_point:
+            raise InputError(f"dtype must be a floating type, got {dtype}")
         self._kernels = kernels.pick(backend, self.source.device)
         keys = trial_keys(seed, range(prod(sites.shape[:-1])))
         self._keys = torch.from_numpy(keys).to(self.source.device)

@@ -16,6 +16,7 @@ Array = Tensor | NDArray[Any]
 """What public functions take for a field."""
 
 _ALWAYS_FITS = 2**26
+_BARELY_SUPPORTED = {torch.uint16, torch.uint32, torch.uint64}
 
 
 def resolve_device(device: torch.device | str | None) -> torch.device:
@@ -53,12 +54,19 @@ def as_tensor(name: str, values: Any) -> Tensor:
             if isinstance(values, np.ma.MaskedArray):
                 values = np.where(values.mask, np.float32("nan"), values.data)
             array = np.asarray(values)
-            values = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+            array = np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
+            values = torch.from_numpy(array.ravel().reshape(array.shape))  # torch takes no flip
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must be an array of numbers: {error}") from None
-    if values.is_complex():
-        raise InputError(f"{name} must be real, got {values.dtype}")
-    return values
+    if values.dtype.is_complex or values.layout != torch.strided:
+        raise InputError(f"{name} must be real and dense, got {values.dtype}, {values.layout}")
+    return values.long() if values.dtype in _BARELY_SUPPORTED else values
+
+
+def to_numpy(tensor: Tensor) -> NDArray[Any]:
+    """The values of a tensor, even inside a `torch.func` transform."""
+    with torch._C._DisableFuncTorch():
+        return torch.func.debug_unwrap(tensor).numpy(force=True)
 
 
 def broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:

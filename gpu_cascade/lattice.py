@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .devices import as_tensor, require_memory
+from .devices import as_tensor, broadcasts, require_memory
 from .errors import InputError, real_number, whole_number
 from .kernels.plain.noise import distances
 
@@ -150,6 +150,12 @@ class Lattice:
         sites, radii = self.sites(centre), as_tensor("radius", radius).cpu().numpy()
         if radii.dtype.kind not in "iu" or (radii < 0).any():
             raise InputError(f"radius must be a whole number of at least 0, got {radius!r}")
+        if not (
+            broadcasts(radii.shape, sites.shape[:-1]) or broadcasts(sites.shape[:-1], radii.shape)
+        ):
+            raise InputError(
+                f"radii of shape {radii.shape} do not fit centres of {tuple(sites.shape)}"
+            )
         left, signs = radii.astype(np.int64)[..., None] - less, np.ones(1, np.int64)
         for side, place in zip(self.shape, sites.cpu().movedim(-1, 0).numpy(), strict=True):
             back = np.full_like(place, (side - 1) // 2) if self.periodic else place
@@ -164,6 +170,12 @@ class Lattice:
         ways = prod(left + k for k in range(1, order + 1)) // factorial(order)
         counts = np.asarray((np.where(left >= 0, ways, 0) * signs).sum(-1), np.int64)
         return torch.from_numpy(counts).to(sites.device)
+
+
+def as_lattice(space: Any) -> Lattice:
+    if not isinstance(space, Lattice):
+        raise InputError(f"space must be a Lattice, such as Lattice((64, 64)); got {space!r}")
+    return space
 
 
 @lru_cache(maxsize=256)

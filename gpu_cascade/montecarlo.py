@@ -11,12 +11,12 @@ from torch import Tensor
 from .devices import CPU, Array, free_memory, require_memory, resolve_device
 from .errors import HorizonWarning, InputError, whole_number
 from .kernels import Backend
-from .lattice import Lattice
+from .lattice import Lattice, as_lattice
 from .progress import progress_bar
 from .results import Trials
 from .signals import SignalLike, as_signal
 from .simulation import Batch, Simulation
-from .stopping import Rule, VarianceRule
+from .stopping import FixedTime, Rule, VarianceRule
 
 # On the CPU a batch aims at this much memory, and takes up to 8 times it for this many trials.
 _THREAD_BYTES, _THREAD_TRIALS = 2**24, 256
@@ -52,7 +52,8 @@ def monte_carlo(
     """Draw sources from the prior, and track each cascade until the rule stops it.
 
     `rule` is by default the variance rule. `horizon` is the last time read, by default the
-    lattice's diameter, from which frames tell nothing more. `device` is by default CUDA where
+    lattice's diameter, from which frames tell nothing more, or a fixed rule's later time.
+    `device` is by default CUDA where
     there is one. On one kind of device and backend, a trial depends only on the seed and its
     number. Progress is shown only on a terminal.
 
@@ -68,9 +69,10 @@ def monte_carlo(
             f"rule must be callable and have a site_cost, as VarianceRule(); got {rule!r}"
         )
     trials = whole_number("trials", trials, 1)
-    horizon = space.diameter if horizon is None else whole_number("horizon", horizon)
+    signal = as_signal(signal, as_lattice(space).shape)
+    usual = max(space.diameter, rule.time if isinstance(rule, FixedTime) else 0)
+    horizon = usual if horizon is None else whole_number("horizon", horizon)
     require_memory(f"the results of {trials:,} trials", _RESULT_BYTES * trials)
-    signal = as_signal(signal, space.shape)
     simulation = Simulation(space, signal, prior, seed, resolve_device(device), backend)
     runner = _Runner(simulation, rule, horizon, batch_size)
 
@@ -158,6 +160,7 @@ class _Runner:
         stop = self.rule(posterior)
         if not isinstance(stop, Tensor) or (stop.dtype, stop.shape) != (torch.bool, (batch.size,)):
             raise InputError(f"a rule must return one bool a trial, as a tensor; got {stop!r}")
+        stop = stop.to(posterior.device)
         over = stop if time < self.horizon else torch.ones_like(stop)
         if not over.any():
             return batch

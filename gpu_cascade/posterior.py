@@ -1,7 +1,8 @@
 """The posterior over sources at one time, and what can be read from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from math import inf
 from typing import NamedTuple
 
@@ -10,11 +11,12 @@ from torch import Tensor
 
 from . import kernels
 from .belief import Belief
+from .devices import to_numpy
 from .kernels import Backend
 from .kernels.specs import PEAK, TOTAL, VARIANCE, Kernels
 from .lattice import Lattice
 from .shells import Shell, shell
-from .summaries import credible_mask
+from .summaries import TIE, credible_mask
 
 
 class Clock(NamedTuple):
@@ -23,6 +25,19 @@ class Clock(NamedTuple):
     time: float
     radius: int
     previous_radius: int
+
+
+def _lazy(method: "Callable[[Posterior], Tensor]") -> "cached_property[Tensor]":
+    """A cached property that keeps its gradient even if it is first read under `no_grad`."""
+
+    @wraps(method)
+    def compute(self: "Posterior") -> Tensor:
+        if not self._belief.table.requires_grad:
+            return method(self)
+        with torch.inference_mode(False), torch.enable_grad():
+            return method(self)
+
+    return cached_property(compute)
 
 
 @dataclass(eq=False, repr=False)
@@ -54,39 +69,40 @@ class Posterior:
     def device(self) -> torch.device:
         return self._belief.table.device
 
-    @cached_property
+    @_lazy
     def log_probs(self) -> Tensor:
         """[*batch, *lattice]; -inf where the prior is zero."""
         return self._spread(self._packed_log_probs().to(self.dtype), -inf)
 
-    @cached_property
+    @_lazy
     def probs(self) -> Tensor:
         """[*batch, *lattice]."""
         return self.log_probs.exp()
 
-    @cached_property
+    @_lazy
     def mean(self) -> Tensor:
         """The point with the least expected squared distance to the source: [*batch, ndim]."""
         return self._moments.narrow(-1, -self.space.ndim, self.space.ndim)
 
-    @cached_property
+    @_lazy
     def variance(self) -> Tensor:
         """The expected squared Euclidean distance from the mean to the source: [*batch]."""
         return self._moments.select(-1, VARIANCE)
 
-    @cached_property
+    @_lazy
     def mode(self) -> Tensor:
         """The most probable site, or the first of those that tie: int64 [*batch, ndim]."""
         values, region = self._belief.weights
-        sites = region.coordinates(values.argmax(1).cpu().numpy())
+        tied = values >= self._belief.table[:, PEAK, None] - TIE
+        sites = region.coordinates(to_numpy(tied.byte().argmax(1)))
         return torch.from_numpy(sites).to(self.device).reshape(*self.batch_shape, -1)
 
-    @cached_property
+    @_lazy
     def affected(self) -> Tensor:
         """The expected number of sites that the cascade has reached, E|N(t)|: [*batch]."""
         return self._expected(self._shell(-1)).reshape(self.batch_shape)
 
-    @cached_property
+    @_lazy
     def newly_affected(self) -> Tensor:
         """The expected number reached since the frame before, E|∂N(t)|: [*batch]."""
         return self._expected(self._shell(self._clock.previous_radius)).reshape(self.batch_shape)
@@ -134,7 +150,7 @@ class Posterior:
         lost = self._kernels.expectation(values, table, rows, sizes.shortfall.to(self.dtype))
         return (sizes.most - lost).clamp(min=sizes.least).to(self.dtype)
 
-    @cached_property
+    @_lazy
     def _moments(self) -> Tensor:
         """The belief's table of moments, redone if the candidates reach round a torus."""
         table, box = self._belief.table, self._belief.weights.region.box

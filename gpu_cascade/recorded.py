@@ -1,6 +1,7 @@
 """The source of a cascade whose frames are all on record."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import torch
@@ -23,7 +24,7 @@ class Frames(Protocol):
 
 
 def locate(
-    frames: Array | Frames,
+    frames: Array | Frames | Iterator[Array],
     space: Lattice,
     *,
     signal: SignalLike,
@@ -47,9 +48,12 @@ def locate(
     tensor([3])
     """
     onset = real_number("onset", onset)
+    frames = list(frames) if isinstance(frames, Iterator) else frames
     stamps = range(len(frames)) if times is None else as_tensor("times", times).flatten().tolist()
     if len(stamps) != len(frames):
         raise InputError(f"there are {len(frames)} frames but {len(stamps)} times")
+    if repeated := [time for time, count in Counter(stamps).items() if count > 1]:
+        raise InputError(f"several frames have the time {repeated[0]}")
     target = None if device is None else resolve_device(device)
     tracker = SourceTracker(space, signal, prior, speed=speed, backend=backend)
     order = sorted(range(len(stamps)), key=lambda k: real_number("each time", stamps[k]))

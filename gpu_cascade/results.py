@@ -45,12 +45,12 @@ class Trials:
     @property
     def cost(self) -> Tensor:
         """squared_error + site_cost · affected."""
-        return self.squared_error + self.site_cost * self.affected
+        return self.squared_error + self.site_cost * self.affected.float()
 
     @property
     def expected_cost(self) -> Tensor:
         """variance + site_cost · affected, which has the mean of `cost` and less noise."""
-        return self.variance + self.site_cost * self.affected
+        return self.variance + self.site_cost * self.affected.float()
 
     @property
     def risk(self) -> float:
@@ -69,4 +69,5 @@ class Trials:
             "squared_error": self.squared_error,
             "affected": self.affected,
         }
-        return {name: estimate_mean(values, level) for name, values in samples.items()}
+        found = {name: estimate_mean(values, level) for name, values in samples.items()}
+        return {name: mean._replace(low=max(mean.low, 0.0)) for name, mean in found.items()}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .balls import ball_sum
-from .kernels import Backend
+from .kernels import Backend, is_bare
 from .kernels.regions import Region, box_slices, relative_box
 from .lattice import Lattice
 
@@ -29,7 +29,7 @@ def shell(
     space: Lattice, region: Region, inner: int, outer: int, device: torch.device, backend: Backend
 ) -> Shell:
     """Count the sites at a distance above `inner` and up to `outer` from each cell of a region."""
-    count = _cached_count if region.size <= _LARGEST_CACHED else _count
+    count = _cached_count if region.size <= _LARGEST_CACHED and is_bare() else _count
     return count(space, region, inner, outer, device, backend)
 
 

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from .errors import real_number
 
+TIE = 1e-9
+"""Log probabilities this close differ only by rounding."""
+
 
 def credible_mask(log_probs: Tensor, level: float) -> Tensor:
     """The most probable entries along the last axis that together hold at least `level`.
@@ -17,7 +20,7 @@ def credible_mask(log_probs: Tensor, level: float) -> Tensor:
     spare = 1 - real_number("level", level, 0, 1)
     rising = log_probs.detach().sort().values
     left_out = (rising.exp().cumsum(-1) <= spare).sum(-1, keepdim=True)
-    return log_probs >= rising.gather(-1, left_out.clamp(max=rising.shape[-1] - 1))
+    return log_probs >= rising.gather(-1, left_out.clamp(max=rising.shape[-1] - 1)) - TIE
 
 
 class Estimate(NamedTuple):

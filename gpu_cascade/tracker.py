@@ -10,11 +10,11 @@ from torch import Tensor
 from . import kernels
 from .belief import Belief, prior_belief, support
 from .devices import Array, as_tensor, broadcasts, require_memory, to_widest
-from .errors import InputError, real_number
+from .errors import InputError, real_number, whole_number
 from .kernels import Backend
 from .kernels.regions import Region
-from .kernels.specs import Evidence, Fields
-from .lattice import Lattice
+from .kernels.specs import Domain, Evidence, Fields
+from .lattice import Lattice, as_lattice
 from .posterior import Clock, Posterior
 from .signals import SignalLike, as_signal, log_ratios
 
@@ -27,7 +27,7 @@ _UPDATE_BYTES = 24  # a site: its reading, its ratio, and its log weight before 
 
 def radius_at(time: float, speed: float) -> int:
     """The whole steps covered. The slack keeps 0.29 * 100 from rounding down to 28."""
-    return floor(min(time * speed * (1 + 1e-12), 2**62))
+    return floor(min(time * speed + 1e-5, 2**62))
 
 
 class SourceTracker:
@@ -56,7 +56,7 @@ class SourceTracker:
         speed: float = 1.0,
         backend: Backend = "auto",
     ) -> None:
-        self.space, self.signal = space, as_signal(signal, space.shape)
+        self.space, self.signal = space, as_signal(signal, as_lattice(space).shape)
         self.speed, self.backend = real_number("speed", speed, 0), kernels.check(backend)
         self.posterior: Posterior | None = None
         """The result of the last update."""
@@ -77,8 +77,9 @@ class SourceTracker:
         belief = self._belief if batch == self._batch else self._broadcast(batch)
         if belief.fine.device != device:
             belief = belief.map(lambda tensor: to_widest(tensor, device))
-        if frame.dtype not in (torch.float32, torch.float64):
-            frame = frame.float()
+        dtype = torch.float64 if frame.dtype == torch.float64 else torch.float32
+        if frame.dtype != dtype:  # float32 cannot hold every large integer
+            frame = to_widest(frame, device) if frame.element_size() > 2 else frame.float()
 
         chosen = kernels.pick(self.backend, device, frame, belief.fine, *signal.learnt)
         quadratic = signal.quadratic(space.shape, device)
@@ -86,9 +87,10 @@ class SourceTracker:
         after = belief.absorb_ordinary(space, statistic, quadratic, clock.radius, chosen)
         if after is None:
             ratios, bound = log_ratios(frame, statistic, quadratic, space.size, chosen)
-            evidence = Evidence(Fields(ratios, Region.whole(space.shape)), bound)
-            after = belief.absorb(space, evidence, clock.radius, chosen, frame.dtype)
-        return self._settle(after, batch, clock, frame.dtype)
+            fields = Fields(ratios, Region.whole(space.shape))
+            evidence = Evidence(fields, bound, discrete=quadratic.domain != Domain.REAL)
+            after = belief.absorb(space, evidence, clock.radius, chosen, dtype)
+        return self._settle(after, batch, clock, dtype)
 
     def _settle(
         self, belief: Belief, batch: torch.Size, clock: Clock, dtype: torch.dtype
@@ -148,19 +150,29 @@ class SourceTracker:
             if state[name] != own:
                 raise InputError(f"the state has {name} {state[name]}, but this tracker {own}")
 
-        parts = [as_tensor(name, state[name]) for name in _STATE_FIELDS if state[name] is not None]
-        batch, device = self.space.batch_shape("the state", parts[0].shape), parts[0].device
-        if not all(part.shape == parts[0].shape and (part < inf).all() for part in parts):
-            raise InputError("the state is damaged: its log weights are not all usable")
-        fields = [to_widest(part, device).reshape(-1, *self.space.shape) for part in parts]
-        region = support(fields[0] > -inf, "the state is damaged: no site has any weight")
-        fine, coarse, *_ = *(region.take(field).clone() for field in fields), None
+        clock = Clock(
+            real_number("the state's time", state["time"]),
+            *(whole_number(f"the state's {name}", state[name], -1) for name in Clock._fields[1:]),
+        )
+        fine, coarse, batch = self._load_weights(*(state[name] for name in _STATE_FIELDS))
         dtype = torch.float64 if state["float64"] else torch.float32
-        chosen = kernels.pick(self.backend, device, fine)
-        belief = Belief.summarised(Fields(fine, region), coarse, chosen, dtype)
-        self._settle(belief, batch, Clock(*(state[name] for name in Clock._fields)), dtype)
-        if self._clock == _BEFORE_ONSET:
+        chosen = kernels.pick(self.backend, fine.values.device, fine.values)
+        self._settle(Belief.summarised(fine, coarse, chosen, dtype), batch, clock, dtype)
+        if clock == _BEFORE_ONSET:
             self.posterior = None
+
+    def _load_weights(self, fine: Any, coarse: Any) -> tuple[Fields, Tensor | None, torch.Size]:
+        fine = as_tensor("log_weights", fine)
+        outlying = torch.zeros_like(fine) if coarse is None else as_tensor(_STATE_FIELDS[1], coarse)
+        batch = self.space.batch_shape("log_weights", fine.shape)
+        if outlying.shape != fine.shape or not (fine + outlying < inf).all():
+            raise InputError("the state is damaged: its log weights are not all usable")
+        fine, outlying = (
+            to_widest(x, x.device).reshape(-1, *self.space.shape) for x in (fine, outlying)
+        )
+        region = support(fine + outlying > -inf, "the state is damaged: no site has any weight")
+        fine, outlying = region.take(fine).clone(), region.take(outlying).clone()
+        return Fields(fine, region), None if coarse is None else outlying, batch
 
     def _settings(self) -> dict[str, Any]:
         return {"shape": self.space.shape, "periodic": self.space.periodic, "speed": self.speed}

@@ -162,6 +162,17 @@ def test_compiles_as_one_graph(path):
         torch.testing.assert_close(*(torch.autograd.grad(value, fields) for value in values))
 
 
+def test_compiled_transforms_keep_their_derivatives():
+    def derivatives(field):
+        _, forward = torch.func.jvp(lambda x: ball_sum(x, 2), (field,), (field,))
+        _, batched = torch.func.jvp(torch.vmap(lambda x: ball_sum(x, 2)), *[(field[None],)] * 2)
+        return forward, batched[0], torch.func.grad(lambda x: (ball_sum(x, 2) * field).sum())(field)
+
+    field = noise(7, 8)
+    for found in torch.compile(derivatives, fullgraph=True, backend="aot_eager")(field):
+        torch.testing.assert_close(found, ball_sum(field, 2))
+
+
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [

@@ -104,5 +104,5 @@ def test_both_paths_draw_the_same_numbers(device, signal):
 
 
 def test_ready_made_ratios_cannot_be_simulated():
-    with pytest.raises(InputError, match="LogRatio does not say how readings arise"):
+    with pytest.raises(InputError, match="LogRatio cannot be simulated"):
         Cascade(Lattice(3), LogRatio(), [0]).frame(0)

@@ -145,9 +145,11 @@ HEADER = "site,time,value\n"
         (HEADER + 's2,0,"1,234"\n', "may mark thousands or decimals"),
         ("site;time;value\ns2;0;1.000\n", "may mark thousands or decimals"),
         (HEADER + "s2,01/02/2020,1\n", "the day or the month may come first"),
-        (HEADER + "s2,spring,1\n", "neither a number nor a date"),
+        (HEADER + "s2,spring,1\n", "cannot be read as a number or a date"),
         (HEADER + "s2,2020-01-02,1\n", "--onset must be one"),
         (HEADER + "s2,-1,1\ns2,1,\n", "no readings at or after the onset"),
+        (HEADER + "s2,1000,1\n", "the front has covered 400 steps"),
+        ("site time value note\ns2 0  5\n", "too few cells"),
         (HEADER, "no rows"),
         ("", "needs a header line"),
         ("site,day,value\ns2,0,1\n", "it lacks time"),
@@ -178,6 +180,20 @@ def test_bad_sites_are_refused(locate, extra, cause):
 def test_a_value_outside_the_support_is_traced_to_its_line(locate):
     outcome = locate(HEADER + "s2,0,1\ns3,1,yes\ns4,1,2\n", SITES, "--signal", "bernoulli:0.1,0.9")
     assert_refused(outcome, "line 4: the value 2 lies outside the support")
+
+
+@pytest.mark.parametrize(
+    ("time", "onset", "cause"),
+    [("202101", 202053, "jump at New Year"), ("2020-03-12T20:00-05:00", "2020-03-11", "zone")],
+)
+def test_an_onset_on_another_clock_is_refused(locate, time, onset, cause):
+    assert_refused(locate(f"{HEADER}s2,{time},1\n", onset=onset), cause)
+
+
+def test_ties_are_reported_and_speed_may_be_a_fraction(locate):
+    signals, options = HEADER + "s8,2020-03-18T00:00-05:00,9\n", ("--speed", "1/7")
+    outcome = locate(signals, SITES, *options, onset="2020-03-11T00:00-05:00")
+    assert "(one of 5 sites that tie)" in outcome[1]
 
 
 def test_site_names_stay_text(locate, tmp_path):

@@ -181,9 +181,7 @@ def test_trials_that_reach_the_horizon_say_so(path):
 
 
 def test_a_fixed_time_past_the_diameter_is_reached(path):
-    result = run(
-        path, Lattice((3, 4)), Gaussian(), FixedTime(9, site_cost=0.5), trials=5, horizon=9
-    )
+    result = run(path, Lattice((3, 4)), Gaussian(), FixedTime(9, site_cost=0.5), trials=5)
     assert result.stopped.all()
     torch.testing.assert_close(result.cost, result.squared_error + 6)
 

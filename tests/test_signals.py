@@ -29,6 +29,10 @@ PAIRS = {
         (dist.Gamma(2.0, 1.0), dist.LogNormal(0.5, 1.0)),
         lambda y: stats.lognorm(1, scale=math.exp(0.5)).logpdf(y) - stats.gamma(2).logpdf(y),
     ),
+    "transformed": (
+        (dist.Gumbel(0.0, 1.0), dist.Gumbel(1.0, 1.0)),
+        lambda y: stats.gumbel_r(1).logpdf(y) - stats.gumbel_r().logpdf(y),
+    ),
     "student": (
         (dist.StudentT(3.0), dist.StudentT(3.0, 1.0)),
         lambda y: stats.t(3, 1).logpdf(y) - stats.t(3).logpdf(y),
@@ -78,6 +82,7 @@ def test_gradients_reach_a_distribution():
     [
         ((dist.Exponential(1.0), dist.Exponential(2.0)), -1, "outside the support"),
         ((dist.Uniform(0.0, 2.0), dist.Uniform(0.0, 1.0)), 1.5, "outside the support"),
+        ((dist.Normal(0.0, 1.0), dist.LogNormal(1.0, 1.0)), -1, "outside the support"),
         ((dist.Normal(0.0, 1.0), dist.Normal(1.0, 1.0)), math.inf, "is infinite"),
     ],
 )
@@ -102,6 +107,7 @@ def test_later_changes_to_a_parameter_array_do_not_reach_the_signal():
         (lambda: Poisson(3, 3.0), "Q0 equals Q1"),
         (lambda: Distributions(dist.Normal(0, 1), dist.Normal(0, 1)), "Q0 equals Q1"),
         (lambda: Distributions(dist.StudentT(3.0), dist.StudentT(3.0)), "Q0 equals Q1"),
+        (lambda: Distributions(dist.Geometric(0.3), dist.Geometric(0.3)), "Q0 equals Q1"),
         (lambda: Gaussian(0, math.nan), "mean1 must"),
         (lambda: Gaussian(0, 1, 0), "std must"),
         (lambda: Bernoulli(0, 0.5), "p0 must lie strictly between 0 and 1"),

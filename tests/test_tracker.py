@@ -1,3 +1,4 @@
+import copy
 import io
 import math
 
@@ -246,6 +247,8 @@ def test_arrays_of_any_layout_are_frames():
     masked = np.ma.masked_greater(frame, 1)
     pairs = [
         (frame[::-1], frame[::-1].copy()),
+        (frame[None][::-1], frame[None]),
+        ((frame > 0).astype(np.uint16), frame > 0),
         (frame.astype(">f8"), frame),
         (masked, masked.filled(np.nan)),
     ]
@@ -306,6 +309,9 @@ def test_state_format_1_opens():
         ({"format": 2}, "format 2"),
         ({"shape": (5,)}, "has shape"),
         ({"periodic": True}, "has periodic"),
+        ({"time": "noon"}, "time must be"),
+        ({"log_weights": None}, "log_weights must be"),
+        ({"outlier_log_weights": torch.full((4,), -math.inf)}, "damaged"),
         ({"speed": 2.0}, "has speed"),
         ({"log_weights": torch.full((4,), math.nan)}, "damaged"),
         ({"log_weights": torch.full((4,), -math.inf)}, "damaged"),
@@ -355,6 +361,7 @@ def test_a_rejected_frame_leaves_the_tracker_as_it_was(path, signal, value, mess
         ({"prior": torch.ones(5, 4)}, "prior must have shape"),
         ({"prior": -torch.ones(4, 5)}, "not negative"),
         ({"prior": torch.full((4, 5), math.nan)}, "finite"),
+        ({"space": (4, 5)}, "must be a Lattice"),
         ({"speed": 0}, "speed must be"),
         ({"signal": "gaussian"}, "signal must be"),
         ({"signal": Gaussian(0, torch.ones(4))}, "does not broadcast"),
@@ -381,11 +388,56 @@ def test_numba_refuses_to_drop_gradients():
 @pytest.mark.parametrize("speed", [0.02, 0.3])
 def test_float32_rounding_does_not_build_up_over_equal_readings(path, speed):
     """A faint two-valued signal on large balls, where every cell would round the same way."""
-    space, signal = Lattice((150, 150)), Bernoulli(0.5, 0.5005)
+    space, signal = Lattice((150, 150)), LogRatio()
     narrow, wide = (
         SourceTracker(space, signal, speed=speed, backend=b) for b in (path.backend, "auto")
     )
     for time in range(1000):
-        frame = noise(150, 150, seed=time) > 0
+        frame = torch.where(noise(150, 150, seed=time) > 0, 0.0009995, -0.0010005)
         found, expected = narrow.update(frame.to(path.device)), wide.update(frame.double())
     assert oracle.total_variation(found.probs.cpu(), expected.probs.numpy()) < 1e-4
+
+
+@DTYPES
+@pytest.mark.parametrize("speed", [1, 6])
+def test_rounding_does_not_part_tied_sites(path, speed, dtype):
+    space, signal = Lattice((15, 15), periodic=True), Bernoulli(0.2, 0.5)
+    frames = (noise(3, 30, 15, 15) > 0.8).to(dtype)
+    tracker = SourceTracker(space, signal, speed=speed, backend=path.backend)
+    last = [tracker.update(frame.to(path.device)) for frame in frames][-1]
+    apart = oracle.distances(space.shape, periodic=True)
+    ones = sum(frames[t].flatten(1).numpy() @ (apart <= speed * t) for t in range(3))
+    assert (last.mode.cpu().numpy() @ [15, 1] == ones.argmax(1)).all()
+    for inside, counts in zip(last.credible_set(0.9).flatten(1).cpu().numpy(), ones, strict=True):
+        assert (inside == (counts >= counts[inside].min())).all()
+
+
+def test_large_integer_readings_keep_their_digits():
+    tracker = SourceTracker(Lattice(3), Gaussian(1e8, 1e8 + 3))
+    assert tracker.update(torch.tensor([0, 3, 0]) + 10**8).probs[1] > 0.999
+
+
+def test_a_look_without_gradients_does_not_lose_them():
+    with torch.inference_mode():
+        tracker = SourceTracker(space := Lattice((9, 9)), Gaussian(), space.ball((4, 4), 2))
+    frames = noise(2, 9, 9).requires_grad_()
+    for frame, time in zip(frames, (1, 99), strict=True):
+        posterior = tracker.update(frame, time)
+    with torch.no_grad():
+        assert posterior.variance > 0
+    posterior.mean.sum().backward()
+    assert frames.grad[0].any()
+    assert not frames.grad[1].any()
+
+
+def test_functional_transforms_agree_with_autograd():
+    space, signal, frame = Lattice((4, 4)), Gaussian(), noise(4, 4)
+
+    def loss(frame):
+        posterior = SourceTracker(space, signal, space.ball((1, 1), 2)).update(frame, time=1)
+        return posterior.variance + posterior.affected + posterior.mode.sum()
+
+    hessian, gradient = torch.func.hessian(loss)(frame), torch.func.grad(loss)(frame)
+    copy.deepcopy(signal)
+    torch.testing.assert_close(gradient, torch.autograd.functional.jacobian(loss, frame))
+    torch.testing.assert_close(hessian, torch.autograd.functional.hessian(loss, frame))

@@ -4,7 +4,7 @@ from random import Random
 from typing import Any
 
 from . import options
-from .output import counted, point, print_json, print_table
+from .output import counted, point, print_json, print_table, sides
 
 
 def demo(
@@ -47,7 +47,7 @@ def demo(
         estimate = posterior.mode.tolist()
         print_json({"source": source, "estimate": estimate, "stopped": stopped, "frames": steps})
     else:
-        print(f"A cascade spreads from a hidden site of a {shape.replace(',', ' x ')} lattice.")
+        print(f"A cascade spreads from a hidden source among {sides(space.shape)} sites.")
         print(f"Each site gives one noisy reading a frame: {model}.\n")
         headings = "time", "affected", "posterior mean", "variance", "90% set", "error"
         print_table(headings, (_row(**step) for step in steps))
@@ -57,9 +57,9 @@ def demo(
             f"Most probable source: {point(posterior.mode.tolist())}. True source: {point(source)}."
         )
     if plot:
-        from .plots import draw_closing_in
+        from .plots import draw_closing_in, save
 
-        draw_closing_in(cascade, SourceTracker(space, model, backend=backend), time).savefig(plot)
+        save(draw_closing_in(cascade, SourceTracker(space, model, backend=backend), time), plot)
 
 
 def _row(

@@ -7,7 +7,7 @@ import typer
 
 from ..errors import InputError
 from . import options
-from .output import counted, point, print_json, printable
+from .output import counted, print_json, printable, sides
 
 _LISTED = 8
 
@@ -19,7 +19,7 @@ def locate(
     signal: options.SignalText,
     onset: Annotated[str, typer.Option(help="When the cascade began: a time, or a date.")],
     speed: Annotated[
-        float, typer.Option(help="Lattice steps in one unit of time; with dates, in a day.")
+        str, typer.Option(help="Steps in one unit of time, or with dates in a day, as 0.5 or 1/7.")
     ],
     sites: Annotated[Path | None, typer.Option(help="A table of site, row and col.")] = None,
     periodic: options.Periodic = False,
@@ -32,17 +32,20 @@ def locate(
     from .. import Lattice, recorded
     from ..devices import resolve_device
     from ..signals import BadReading
+    from ..summaries import TIE
+    from ..tracker import radius_at
     from .records import read_record
 
     model, record = options.parse_signal(signal), read_record(signals, sites)
     start, grid = record.parse_onset(onset), record.grid
+    space, pace = Lattice(grid.shape, periodic), options.parse_speed(speed)
     try:
         posterior = recorded.locate(
             record.frames,
-            Lattice(grid.shape, periodic),
+            space,
             signal=model,
             onset=start,
-            speed=speed,
+            speed=pace,
             times=record.times,
             prior=grid.mask(),
             device=resolve_device(device),
@@ -51,24 +54,37 @@ def locate(
     except BadReading as bad:
         raise InputError(f"{record.origin(bad.place)}: the value {bad.value} {bad.cause}") from None
 
+    radii = [radius_at(time - start, pace) for time in record.times if time >= start]
+    if radii[0] >= space.diameter > 0:
+        raise InputError(
+            f"by the first frame the front has covered {radii[0]:,} steps, which is every site, "
+            "so the readings say nothing about the source; check --onset and --speed"
+        )
+
     inside = posterior.credible_set(0.9)
-    probabilities, order = posterior.probs[inside].sort(descending=True, stable=True)
+    log_probs, order = posterior.log_probs[inside].sort(descending=True, stable=True)
     credible = grid.names(inside.nonzero()[order].cpu().numpy())
-    best, mean = float(probabilities[0]), grid.position(posterior.mean.tolist())
-    used = sum(time >= start for time in record.times)
+    best, tied = float(log_probs[0].exp()), int((log_probs >= log_probs[0] - TIE).sum())
+    mean, estimate = grid.position(posterior.mean.tolist()), printable(grid.label(credible[0]))
+    if tied > 1:
+        estimate += f" (one of {tied:,} sites that tie)"
     if json:
-        answer = {"estimate": credible[0], "probability": best, "mean": mean}
+        answer = {"estimate": credible[0], "probability": best, "tied": tied, "mean": mean}
         spread = {"variance": float(posterior.variance), "credible_set": credible}
-        print_json(answer | spread | {"frames": used})
+        print_json(answer | spread | {"frames": len(radii)})
     else:
         labels = [printable(grid.label(name)) for name in credible[:_LISTED]]
         listed = ", ".join(labels) + (", ..." if len(credible) > _LISTED else "")
-        print(f"Most probable source: {labels[0]}, with probability {best:.3g}")
-        print(f"Posterior mean: {point(mean)} as ({', '.join(grid.axes)})")
-        print(f"90% credible set, {counted(len(credible), 'site')}: {listed}")
-        print(f"Read {counted(used, 'frame')} of {len(record.times):,}, from the onset on.")
-        print("These probabilities hold only if the stated signal, onset and speed are right.")
+        place = ", ".join(f"{axis} {x:.2f}" for axis, x in zip(grid.axes, mean, strict=True))
+        print(f"Most probable source: {estimate}, with probability {best:.3g}")
+        print(f"Posterior mean: {place}")
+        print(f"90% credible set, {counted(len(credible), 'site')}: {listed}\n")
+        print(
+            f"Read {len(radii):,} of {counted(len(record.times), 'frame')} on {sides(grid.shape)} cells."
+        )
+        print(f"The model: {model}, and a radius that grows from {radii[0]} to {radii[-1]}.")
+        print("The probabilities hold only if that model is right.")
     if plot:
-        from .plots import draw_map
+        from .plots import draw_map, save
 
-        draw_map(record, posterior, printable(grid.label(credible[0]))).savefig(plot)
+        save(draw_map(record, posterior, estimate), plot)

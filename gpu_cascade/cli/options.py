@@ -1,5 +1,6 @@
 """The options that several commands take, and the meaning of their text."""
 
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -41,7 +42,11 @@ Periodic = Annotated[bool, typer.Option("--periodic", help="Join opposite border
 ShapeText = Annotated[str, typer.Option(metavar="N[,N[,N]]", help="The sides of the lattice.")]
 SignalText = Annotated[
     str,
-    typer.Option(metavar="NAME:NUMBERS", help=f"Readings before and after arrival: {_SPELLINGS}."),
+    typer.Option(
+        metavar="NAME:NUMBERS",
+        help=f"Readings before and after arrival: {_SPELLINGS} "
+        "(for locate: the values are log-likelihood ratios).",
+    ),
 ]
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda, cuda:N or mps. By default CUDA if present.")
@@ -57,6 +62,13 @@ def parse_shape(text: str) -> list[int]:
         return [int(side) for side in text.lower().replace("x", ",").split(",")]
     except ValueError:
         raise InputError(f"--shape must be like 101,101; got {text!r}") from None
+
+
+def parse_speed(text: str) -> float:
+    try:
+        return float(Fraction(text))
+    except (ValueError, ArithmeticError):
+        raise InputError(f"--speed must be like 0.5 or 1/7; got {text!r}") from None
 
 
 def parse_signal(text: str) -> "Signal":

@@ -16,6 +16,10 @@ def point(coordinates: Iterable[float]) -> str:
     return f"({', '.join(texts)})"
 
 
+def sides(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -1,6 +1,8 @@
 """The pictures behind `--plot`. A 3-D lattice is drawn as seen along its first axis."""
 
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from ..cascade import Cascade
 from ..posterior import Posterior
 from ..results import Trials
 from ..tracker import SourceTracker
+from .output import counted
 
 if TYPE_CHECKING:
     from .records import Record
@@ -21,6 +24,12 @@ if TYPE_CHECKING:
 _MARK = "#e8002d"
 _MOST_COLUMNS = 5
 _ZOOM_MARGIN = 6
+
+
+def save(figure: Figure, path: Path) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the printed answer has the name
+        figure.savefig(path)
 
 
 def _figure(width: float, height: float) -> Figure:
@@ -89,13 +98,13 @@ def draw_trials(result: Trials) -> Figure:
         color=["C0", _MARK],
         rwidth=0.9,
     )
-    when.set(xlabel="time", ylabel="trials")
+    when.set(xlabel="stop time", ylabel="trials")
     when.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if result.unfinished:
         when.legend()
     how_far.hist(result.squared_error.sqrt().numpy(), 40, log=True)
     how_far.set(xlabel="distance from the estimate to the source", ylabel="trials")
-    figure.suptitle(f"Risk {result.risk:.4g} over {len(result):,} trials")
+    figure.suptitle(f"Risk {result.risk:.4g} over {counted(len(result), 'trial')}")
     return figure
 
 
@@ -110,7 +119,7 @@ def _mean_readings(record: "Record") -> NDArray[Any]:
 
 def draw_map(record: "Record", posterior: Posterior, name: str) -> Figure:
     """All the readings, beside the posterior around its credible set."""
-    grid, figure = record.grid, _figure(12, 4.6)
+    grid, figure = record.grid, _figure(12, 4.9)
     whole, near = figure.subplots(1, 2, width_ratios=[2, 1])
     readings = _show(
         whole, _mean_readings(record), grid.corner, cmap="viridis", interpolation="nearest"
@@ -135,8 +144,12 @@ def draw_map(record: "Record", posterior: Posterior, name: str) -> Figure:
     for axes in (whole, near):
         _ring(axes, grid.position(posterior.mode.tolist()), "most probable")
         axes.set(xlabel="col", ylabel="row")
+        axes.yaxis.set_visible(len(grid.shape) > 1)
         if grid.north_is_up:
             axes.invert_yaxis()
-    near.legend(loc="upper left", fontsize="small", markerscale=0.7)
+    layers = ", all layers together" if len(grid.shape) == 3 else ""
+    whole.set_title(f"Readings{layers}", fontsize="medium")
+    near.set_title(f"Posterior, close up{layers}", fontsize="medium")
+    figure.legend(handles=near.lines, loc="lower left", frameon=False, markerscale=0.8)
     figure.suptitle(f"Most probable source under the stated model: {name}", parse_math=False)
     return figure

@@ -1,5 +1,6 @@
 """Recorded readings and their sites, laid out on a lattice."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
@@ -14,10 +15,11 @@ from numpy.typing import NDArray
 from ..devices import require_memory
 from ..errors import InputError
 from .output import point
-from .tables import Table, looks_like_dates, parse_dates
+from .tables import Table, has_offset, looks_like_dates, parse_dates
 
 _AXES = "layer", "row", "col"
 _SITE_BYTES = 64
+_YEAR_AND_PERIOD = re.compile(r"(19|20)\d\d[0-5]\d")
 
 
 @dataclass(frozen=True)
@@ -83,21 +85,33 @@ class Record:
     grid: Grid
     frames: "_TableFrames | NDArray[Any]"
     times: Sequence[float]
-    dated: bool = False
+    date: str | None = None  # one of the times as written, if they are dates
 
     def parse_onset(self, text: str) -> float:
         """The onset on the record's own scale of time."""
-        if not self.dated:
+        if self.date is None:
             try:
-                return float(text)
+                onset = float(text)
             except ValueError:
                 raise InputError(
                     f"the times are numbers, so --onset must be one: {text!r}"
                 ) from None
+            codes = [f"{time:.10g}" for time in (onset, *self.times)]
+            if (
+                all(map(_YEAR_AND_PERIOD.fullmatch, codes))
+                and len({code[:4] for code in codes}) > 1
+            ):
+                raise InputError(
+                    f"times like {codes[-1]} seem to join a year to a week or month, "
+                    "so they jump at New Year; use dates, or count the periods"
+                )
+            return onset
         if not text or not looks_like_dates([text]) or np.isnan(day := parse_dates([text])[0][0]):
             raise InputError(
                 f"the times are dates, so --onset must be one, as YYYY-MM-DD: {text!r}"
             )
+        if has_offset(self.date) and not (has_offset(text) or text.endswith(("Z", "+00:00"))):
+            raise InputError(f"the times have a zone, as in {self.date}, so --onset needs one too")
         return float(day)
 
     def origin(self, place: Sequence[int]) -> str:
@@ -125,7 +139,9 @@ def read_record(signals: Path, sites: Path | None) -> Record:
     table.refuse_repeats([listed, stamps], "site and time")
     times, numbers = np.unique(stamps, return_inverse=True)
     frames = _TableFrames(table, grid, grid.cells.to_numpy()[listed], numbers)
-    return Record(signals, grid, frames, times.tolist(), dated)
+    return Record(
+        signals, grid, frames, times.tolist(), table.text("time").iloc[0] if dated else None
+    )
 
 
 def _read_stack(path: Path) -> NDArray[Any]:

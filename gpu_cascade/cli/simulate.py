@@ -7,7 +7,7 @@ import typer
 
 from ..errors import HorizonWarning
 from . import options
-from .output import counted, print_json, print_table
+from .output import counted, print_json, print_table, sides
 
 
 def simulate(
@@ -60,7 +60,8 @@ def simulate(
         }
         print_json(answer | estimates)
     else:
-        print(f"{counted(trials, 'trial')} of {chosen} on {model}\n")
+        print(f"{counted(trials, 'trial')} on {sides(space.shape)} sites, with {model}.")
+        print(f"Rule: {rule}, at a cost of {site_cost:g} an affected site.\n")
         rows = (
             [
                 name.replace("_", " "),
@@ -76,6 +77,6 @@ def simulate(
                 f"time {result.horizon}. The means include their values at that time."
             )
     if plot:
-        from .plots import draw_trials
+        from .plots import draw_trials, save
 
-        draw_trials(result).savefig(plot)
+        save(draw_trials(result), plot)

@@ -39,15 +39,18 @@ class Table:
                 skipinitialspace=True,
             )
         except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
+            raise InputError(f"{path} is not UTF-8 text; save a table as CSV in UTF-8") from None
         except pd.errors.ParserError as error:
-            raise InputError(f"{path}: {str(error).rpartition('error: ')[2].strip()}") from None
+            cause = str(error).rpartition("error: ")[2].strip()
+            raise InputError(f"{path}: {cause}; look for a stray separator or quote") from None
         cells = cells.apply(_tidy)
         cells.columns, cells.index = pd.Index(cells.iloc[0].str.lower()), cells.index + skipped + 1
         self._rows = cells[(cells != "").any(axis=1)].iloc[1:]
         self.lines: NDArray[np.int64] = self._rows.index.to_numpy()
         if not len(self.lines):
             raise InputError(f"{path} has no rows below its header")
+        if self.separator == " " and cells.shape[1] > len(wanted):  # a gap would shift the others
+            self.refuse((self._rows == "").any(axis=1), wanted[0], "has too few cells in its row")
 
     def _find_header(self, lines: Iterable[str], wanted: Sequence[str]) -> tuple[int, str]:
         closest = list(wanted)
@@ -118,6 +121,11 @@ def _tidy(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return pd.Series(pd.Index(cells).str.strip().str.normalize("NFC")[codes])
 
 
+def has_offset(cell: str) -> bool:
+    """Whether a time of day carries an offset from UTC that is not zero."""
+    return bool(re.search(r":\d\d(\.\d+)? ?[-+](?!00:?(00)?$)\d\d(:?\d\d)?$", cell))
+
+
 def looks_like_dates(cells: list[str]) -> bool:
     """Whether the first is no plain number, or all are written like 20200131."""
     compact = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
@@ -136,7 +144,7 @@ def parse_dates(cells: list[str]) -> tuple[NDArray[np.float64], str]:
     unread = np.isnan(readings).sum(1)
     best = readings[unread == unread.min()]
     if unread.min():
-        return best[0], "is neither a number nor a date like the others; write dates as YYYY-MM-DD"
+        return best[0], "cannot be read as a number or a date; write dates as YYYY-MM-DD"
     agreed = np.where((best == best[0]).all(0), best[0], np.nan)
     return agreed, "is ambiguous: the day or the month may come first; write dates as YYYY-MM-DD"
 

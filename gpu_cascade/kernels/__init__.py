@@ -32,13 +32,17 @@ def is_traced(tensor: Tensor) -> bool:
     return _is_tracing() or type(tensor) not in _ORDINARY
 
 
+def is_transforming() -> bool:
+    """Whether vmap, another `torch.func` transform or forward-mode autograd is running."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def is_bare(*tensors: Tensor) -> bool:
     """Whether torch has no use for the operations on tensors: no gradient, vmap or tracing."""
     for tensor in tensors:
         if type(tensor) not in _ORDINARY or (tensor.requires_grad and torch.is_grad_enabled()):
             return False
-    transformed = torch._C._are_functorch_transforms_active
-    return not (_is_tracing() or transformed() or forward_ad._current_level >= 0)
+    return not (_is_tracing() or is_transforming())
 
 
 @cache

@@ -94,11 +94,14 @@ class Region:
         return Region(box, np.maximum(first, left) - left, np.minimum(-stop, right) - left)
 
     @cached_property
-    def _index(self) -> Tensor:
+    def _places(self) -> NDArray[np.int64]:
         """The flat place in the box of each packed cell."""
         offsets, first = self.runs[:, 0], self.runs[:-1, 1]
         jumps = np.arange(len(first)) * self.shape[-1] + first - offsets[:-1]
-        return torch.from_numpy(np.repeat(jumps, np.diff(offsets)) + np.arange(self.size))
+        return np.repeat(jumps, np.diff(offsets)) + np.arange(self.size)
+
+    def _index(self, device: torch.device) -> Tensor:
+        return torch.from_numpy(self._places).to(device)
 
     def coordinates(self, places: NDArray[Any]) -> NDArray[Any]:
         """Packed places [n] -> lattice coordinates [n, ndim]."""
@@ -110,13 +113,13 @@ class Region:
     def pack(self, values: Tensor) -> Tensor:
         """[fields, *box] -> [fields, size]."""
         flat = values.flatten(1)
-        return flat if self.is_box else flat.index_select(1, self._index.to(values.device))
+        return flat if self.is_box else flat.index_select(1, self._index(values.device))
 
     def unpack(self, values: Tensor, fill: float) -> Tensor:
         """[fields, size] -> [fields, *box]."""
         if not self.is_box:
             empty = values.new_full((len(values), prod(self.shape)), fill)
-            values = empty.index_copy(1, self._index.to(values.device), values)
+            values = empty.index_copy(1, self._index(values.device), values)
         return values.unflatten(1, self.shape)
 
     def take(self, values: Tensor) -> Tensor:

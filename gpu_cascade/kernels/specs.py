@@ -26,6 +26,7 @@ class Evidence(NamedTuple):
 
     fields: Fields
     bound: float
+    discrete: bool = False  # if so, sources can tie, and rounding must not part them
 
 
 class Balls(NamedTuple):

@@ -34,8 +34,11 @@ class Signal:
     def sample(self, affected: Tensor, generator: torch.Generator) -> Tensor:
         """One reading for each entry of a mask, for signals without a `law`."""
         raise InputError(
-            f"{type(self).__name__} does not say how readings arise: it has no samples"
+            f"{type(self).__name__} cannot be simulated: it does not say how readings arise"
         )
+
+    def no_contrast(self) -> str:
+        return f"Q0 equals Q1 in {self}: readings before and after arrival must differ in law"
 
     def check_sites(self, shape: Shape) -> None:
         """Refuse a lattice that the per-site parameters do not fit."""

@@ -16,7 +16,7 @@ from ..devices import to_widest
 from ..errors import InputError
 from .base import Signal
 
-_PROBES = 4096
+_PROBES, _ROUNDING = 4096, 1e-12
 _RANDOM_FUNCTIONS = {
     *("rand", "rand_like", "randn", "randn_like", "randint", "randperm", "normal", "bernoulli"),
     *("binomial", "multinomial", "poisson", "_standard_gamma", "_sample_dirichlet", "uniform_"),
@@ -38,23 +38,29 @@ class _DrawingFrom(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _map_tensors(thing: Any, convert: Callable[[Tensor], Tensor]) -> Any:
-    """A copy of a distribution with its tensors converted, which torch does not offer."""
+def _map_tensors(thing: Any, convert: Callable[[Tensor], Tensor], twins: dict[int, Any]) -> Any:
+    """A copy of a distribution with its tensors converted, which torch does not offer.
+
+    The copy validates nothing, as `statistic` checks the supports itself.
+    """
     if isinstance(thing, Tensor):
         return convert(thing)
     if type(thing) in (list, tuple):
-        return type(thing)(_map_tensors(item, convert) for item in thing)
-    if isinstance(thing, Distribution | Transform):
-        twin = copy(thing)
-        vars(twin).update({key: _map_tensors(item, convert) for key, item in vars(thing).items()})
-        return twin
-    return None if isinstance(thing, ReferenceType) else thing
+        return type(thing)(_map_tensors(item, convert, twins) for item in thing)
+    if not isinstance(thing, Distribution | Transform):
+        return None if isinstance(thing, ReferenceType) else thing
+    if id(thing) not in twins:  # a transform and its inverse refer to each other
+        twins[id(thing)] = twin = copy(thing)
+        parts = {key: _map_tensors(item, convert, twins) for key, item in vars(thing).items()}
+        vars(twin).update(parts, _validate_args=False)
+    return twins[id(thing)]
 
 
 def _moved(distribution: Distribution, device: torch.device) -> Distribution:
-    return _map_tensors(
-        distribution, lambda t: to_widest(t, device) if t.is_floating_point() else t.to(device)
-    )
+    def move(tensor: Tensor) -> Tensor:
+        return to_widest(tensor, device) if tensor.is_floating_point() else tensor.to(device)
+
+    return _map_tensors(distribution, move, {})
 
 
 def _sample(distribution: Distribution, shape: Any, generator: torch.Generator) -> Tensor:
@@ -84,25 +90,27 @@ class Distributions(Signal):
             shapes = f"{tuple(q0.batch_shape)} and {tuple(q1.batch_shape)}"
             raise InputError(f"Q0 and Q1 have unlike batch shapes: {shapes}") from None
         found: list[Tensor] = []
-        _map_tensors((q0, q1), lambda tensor: found.append(tensor) or tensor)  # type: ignore[func-returns-value]
+        _map_tensors((q0, q1), lambda tensor: found.append(tensor) or tensor, {})  # type: ignore[func-returns-value]
         self.learnt = tuple(found)
 
         count = max(1, _PROBES // prod(self.site_shape))
         probes = _sample(q0, (count, *self.site_shape), torch.Generator().manual_seed(0))
         self._stand_in = probes[0]  # a valid reading, to compute with where there is none
         if self._are_equal(probes):
-            raise InputError(f"Q0 equals Q1 in {self}, so readings say nothing about the source")
+            raise InputError(self.no_contrast())
 
     def __repr__(self) -> str:
         return f"Distributions({self.q0}, {self.q1})"
 
-    @torch.no_grad()
     def _are_equal(self, probes: Tensor) -> bool:
+        """Whether samples show no difference, nor does the divergence, if torch knows it."""
+        if not (self.statistic(probes).abs() < _ROUNDING).all():
+            return False
         pair = _moved(self.q0, probes.device), _moved(self.q1, probes.device)
         try:
-            return bool((kl_divergence(*pair) == 0).all())
+            return bool((kl_divergence(*pair).abs() < _ROUNDING).all())
         except NotImplementedError:
-            return bool((self.statistic(to_widest(probes, probes.device)) == 0).all())
+            return True
 
     def statistic(self, readings: Tensor) -> Tensor:
         q0, q1 = _moved(self.q0, readings.device), _moved(self.q1, readings.device)
@@ -116,7 +124,6 @@ class Distributions(Signal):
         for support in (q0.support, q1.support):
             usable = usable if support is None else usable & support.check(values)
         values = values.where(usable.reshape(*sites, *events), stand_in)
-        q0._validate_args = q1._validate_args = False  # the stand-in may lie outside Q1's support
         ratios = q1.log_prob(values) - q0.log_prob(values)
         return ratios.where(usable & ~ratios.isnan(), inf).masked_fill(missing, nan)
 

@@ -47,6 +47,8 @@ def _cached_unless_learnt(method: Method) -> Method:
             return method(self, *arguments)
         key = method.__name__, arguments
         if key not in self._cache:
+            if not is_bare():  # a transform's tensors must not outlive it
+                return method(self, *arguments)
             with torch.inference_mode(False):  # autograd may want the result later
                 self._cache[key] = method(self, *arguments)
         return self._cache[key]
@@ -97,7 +99,7 @@ class Parametric(Signal, ABC):
                 )
         values = [value.detach().cpu() for value in self.parameters]
         if all((q0 == q1).all() for q0, q1 in zip(values[::2], values[1::2], strict=True)):
-            raise InputError(f"Q0 equals Q1 in {self}, so readings say nothing about the source")
+            raise InputError(self.no_contrast())
 
     def _table(self, rows: Callable[[_Model], Any], shape: Shape, device: torch.device) -> Tensor:
         """Some of the model's numbers: [rows, 1], or [rows, sites] if they differ by site."""
@@ -179,7 +181,7 @@ class Poisson(Parametric):
     """Counts with mean `rate0` before the cascade and `rate1` after."""
 
     family, domain = Family.POISSON, Domain.COUNT
-    _limits: ClassVar = {"rate0": _POSITIVE, "rate1": _POSITIVE}
+    _limits: ClassVar = {"rate0": (0, 1e15), "rate1": (0, 1e15)}  # counts stay exact in float64
 
     def __init__(self, rate0: Parameter, rate1: Parameter) -> None:
         super().__init__(rate0, rate1)

@@ -15,7 +15,17 @@ from torch import Tensor
 from ...devices import require_memory
 from .. import plain
 from ..regions import Region, box_shape, in_three_axes
-from ..specs import LARGEST_FLOAT32_RATIO, PEAK, Balls, Draws, Evidence, Fields, Law, Quadratic
+from ..specs import (
+    LARGEST_FLOAT32_RATIO,
+    PEAK,
+    Balls,
+    Domain,
+    Draws,
+    Evidence,
+    Fields,
+    Law,
+    Quadratic,
+)
 from . import cohorts, digits, noise, plans, readings, sums, updates
 from . import weights as weighing
 from .memory import aligned, recycled
@@ -35,7 +45,7 @@ _UNSHARED_CELLS, _CACHED_CELLS = 2**19, 2**22
 
 
 def _array(tensor: Tensor) -> Array:
-    return np.ascontiguousarray((tensor.detach() if tensor.requires_grad else tensor).numpy())
+    return np.ascontiguousarray(tensor.numpy(force=tensor.requires_grad or tensor.is_neg()))
 
 
 def _sum_work(shape: tuple[int, ...], count: int) -> int:
@@ -108,7 +118,7 @@ def accumulate(
 ) -> Tensor:
     fields, cells = _array(evidence.fields.values), evidence.fields.region
     plan = _plan(balls, len(fields))
-    if not (places := digits.for_tracking(plan, evidence.bound, dtype)):
+    if not (places := digits.for_tracking(plan, evidence, dtype)):
         return plain.accumulate(weights, table, evidence, balls, dtype)
     start = _array(weights.values), _array(table)[:, PEAK].copy()
     return torch.from_numpy(_sum(fields, cells, weights.region, start, plan, places))
@@ -128,7 +138,8 @@ def update(
     inputs = _array(quadratic.terms), int(quadratic.domain), _array(weights.values), _array(table)
     resolution = digits.tracking_resolution(plan, frames.dtype)
     arguments = values, *inputs, *after, layout, centres.outline, plan.ball, resolution
-    for integer in (np.int32, np.int64)[values.itemsize == 8 :]:
+    narrow = frames.dtype == torch.float32 and quadratic.domain == Domain.REAL
+    for integer in (np.int32, np.int64) if narrow else (np.int64,):
         room = partial(updates.make_room, plan, centres.size, values.dtype, integer)
         if all(share(count, work, updates.update_fields, *arguments, room=room)):
             return torch.from_numpy(after[0]), torch.from_numpy(after[1])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ..specs import Evidence
 from .plans import Plan
 from .readings import NEIGHBOURS
 
@@ -65,7 +66,9 @@ def for_any_field(
     """Enough for the faintest ball to keep its digits; None if that takes too many."""
     if not plan.cancels:
         return _FLOATING
-    even = dtype == torch.float32 and radius >= NEIGHBOURS and largest <= _EVEN_CONTRAST * faintest
+    # Even at a border, a ball must hold one of the runs of neighbours.
+    roomy = radius >= NEIGHBOURS and plan.ball >= 2 * NEIGHBOURS**2
+    even = dtype == torch.float32 and roomy and largest <= _EVEN_CONTRAST * faintest
     narrow = _narrow(plan, largest, faintest * _SHARE_OF_FAINTEST) if even else None
     return narrow or _wide(plan, largest, smallest * _SHARE_OF_SMALLEST[dtype])
 
@@ -74,9 +77,10 @@ def tracking_resolution(plan: Plan, dtype: torch.dtype) -> float:
     return _step_for(_TRACKING_ERROR[dtype], plan)
 
 
-def for_tracking(plan: Plan, bound: float, dtype: torch.dtype) -> Digits | None:
-    bound, resolution = max(bound, FAINTEST), tracking_resolution(plan, dtype)
-    return _narrow(plan, bound, resolution) or _wide(plan, bound, resolution)
+def for_tracking(plan: Plan, evidence: Evidence, dtype: torch.dtype) -> Digits | None:
+    bound, resolution = max(evidence.bound, FAINTEST), tracking_resolution(plan, dtype)
+    narrow = None if evidence.discrete else _narrow(plan, bound, resolution)
+    return narrow or _wide(plan, bound, resolution)
 
 
 def for_simulation(plan: Plan, bound: float) -> Digits:

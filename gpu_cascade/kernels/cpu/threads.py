@@ -48,4 +48,5 @@ def share(
     for helper in helpers:
         if not helper.cancel():
             results += helper.result()
+    arguments = ()  # a cancelled helper still waits in the queue, and would keep them alive
     return results

@@ -29,6 +29,7 @@ def update(
     weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
 ) -> None:
     """Plain torch gains nothing by doing the steps at once."""
+    return None
 
 
 def advance(
