@@ -33,6 +33,7 @@ EXPERIMENTS = [  # shape, radius of the prior (None: uniform), shift, trials
     ((61, 61, 61), 10, 0.5, 4000),
     ((121, 121, 121), 40, 0.25, 100),
     ((31, 31, 31), None, 0.5, 2000),
+    ((101, 101), 30, 0.5, 30),
     ((101, 101), 30, 0.5, 1),
 ]
 
@@ -106,18 +107,24 @@ def time_monte_carlo(
     prior = None if radius is None else space.ball([side // 2 for side in shape], radius)
     plain = baseline.MonteCarlo(shape, radius, shift, device)
 
-    def ours() -> Trials:
-        return monte_carlo(space, signal, prior=prior, trials=trials, device=device, progress=False)
+    seeds = range(1 if trials >= 100 else 50)  # a few trials stop at times that vary too much
+    options = {"prior": prior, "trials": trials, "device": device, "progress": False}
+
+    def ours() -> list[Trials]:
+        return [monte_carlo(space, signal, seed=seed, **options) for seed in seeds]
+
+    def theirs(chunk: int) -> list[torch.Tensor]:
+        return [plain.run(trials, chunk, seed) for seed in seeds]
 
     chunks = baseline.chunk_sizes(trials, prod(plain.shape))
-    chunk = min(chunks, key=lambda size: best_time(lambda: plain.run(trials, size), 0))
-    result, costs = ours(), plain.run(trials, chunk)[:, 0]
-    if trials > 1:
-        error = hypot(result.risk_se, costs.std().item() / sqrt(trials))
-        assert abs(result.risk - costs.mean().item()) < 4 * error, "the two disagree"
+    chunk = min(chunks, key=lambda size: best_time(lambda: theirs(size), 0))
+    costs = torch.cat([run.expected_cost for run in ours()]), torch.cat(theirs(chunk))[:, 0]
+    error = hypot(*(cost.std().item() / sqrt(len(cost)) for cost in costs))
+    assert abs(costs[0].mean().item() - costs[1].mean().item()) < 4 * error, "the two disagree"
     where = "uniform prior" if radius is None else f"prior radius {radius}"
-    job = f"{label(shape)}, {where}, μ = {shift:g}, {trials:,} trials"
-    return job, f"chunks of {chunk}", *side_by_side(lambda: plain.run(trials, chunk), ours)
+    times = side_by_side(lambda: theirs(chunk), ours)
+    job = f"{label(shape)}, {where}, μ = {shift:g}, trials {trials:,}"
+    return job, f"chunks of {chunk}", times[0] / len(seeds), times[1] / len(seeds)
 
 
 def rows(part: Part, device: torch.device) -> Iterator[Row]:

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -85,9 +86,10 @@ def monte_carlo(
     )
     with progress_bar("trials", trials, progress) as advance:
         for numbers, part in runner.run(range(trials)):
+            places = numbers.numpy(force=True)
             for column, values in zip(ended, part, strict=True):
-                column.numpy()[numbers.cpu().numpy()] = values.numpy(force=True)
-            advance(len(numbers))
+                column.numpy()[places] = values.numpy(force=True)
+            advance(len(places))
 
     result = Trials(
         **ended._asdict(),
@@ -107,8 +109,18 @@ def monte_carlo(
 
 
 def _affected(space: Lattice, times: Tensor, sources: Tensor) -> Tensor:
-    chunks = zip(times.split(2**12), sources.split(2**12), strict=True)
-    return torch.cat([space.ball_size(time, source) for time, source in chunks])
+    """|N(time)| for each trial. Only the balls that a border cuts need counting one by one."""
+    radii, centres = times.numpy(), sources.numpy()
+    sizes = np.array([space.ball_size(t) for t in range(min(radii.max(), space.diameter) + 1)])
+    counts = sizes[radii.clip(max=space.diameter)]
+    cut = np.zeros(len(radii), bool)
+    for places, side in zip(centres.T, () if space.periodic else space.shape, strict=False):
+        cut |= np.minimum(places, side - 1 - places) < radii
+    trials = np.flatnonzero(cut)
+    for first in range(0, len(trials), _HOST_BATCH_TRIALS):
+        some = trials[first : first + _HOST_BATCH_TRIALS]
+        counts[some] = space.ball_size(times[some], sources[some])
+    return torch.from_numpy(counts)
 
 
 class _Runner:
@@ -150,11 +162,11 @@ class _Runner:
                     waiting += map(
                         batch.keep, torch.arange(batch.size, device=batch.rows.device).chunk(2)
                     )
-                elif batch.size:
-                    waiting.append((yield from self._step(batch)))
+                elif going := (yield from self._step(batch)):
+                    waiting.append(going)
 
-    def _step(self, batch: Batch) -> Generator[tuple[Tensor, _Ended], None, Batch]:
-        """Read a frame, yield the trials that end with it, and return the others."""
+    def _step(self, batch: Batch) -> Generator[tuple[Tensor, _Ended], None, Batch | None]:
+        """Read a frame, yield the trials that end with it, and return the others, if any."""
         time = batch.time
         posterior, batch = self.simulation.step(batch)
         stop = self.rule(posterior)
@@ -164,8 +176,8 @@ class _Runner:
         over = stop if time < self.horizon else torch.ones_like(stop)
         if not over.any():
             return batch
-        (done,), (going,) = over.nonzero(as_tuple=True), (~over).nonzero(as_tuple=True)
+        (done,) = over.nonzero(as_tuple=True)
         columns = batch.trials, batch.sources, posterior.mean, posterior.variance, stop
         numbers, *values = (column.index_select(0, done) for column in columns)
         yield numbers, _Ended._make([*values, torch.full_like(done, time)])
-        return batch.keep(going)
+        return batch.keep(*(~over).nonzero(as_tuple=True)) if len(done) < batch.size else None

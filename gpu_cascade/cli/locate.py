@@ -79,9 +79,8 @@ def locate(
         print(f"Most probable source: {estimate}, with probability {best:.3g}")
         print(f"Posterior mean: {place}")
         print(f"90% credible set, {counted(len(credible), 'site')}: {listed}\n")
-        print(
-            f"Read {len(radii):,} of {counted(len(record.times), 'frame')} on {sides(grid.shape)} cells."
-        )
+        frames = counted(len(record.times), "frame")
+        print(f"Read {len(radii):,} of {frames} on {sides(grid.shape)} cells.")
         print(f"The model: {model}, and a radius that grows from {radii[0]} to {radii[-1]}.")
         print("The probabilities hold only if that model is right.")
     if plot:
