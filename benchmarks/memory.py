@@ -2,7 +2,6 @@
 
 import resource
 import sys
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -26,18 +25,18 @@ def peak() -> int:
     )
 
 
-def track(frames: int) -> str:
+def track(frames: int, speed: float) -> str:
     small = SourceTracker(Lattice((99, 99)), Gaussian(0, 0.05))
     for _ in range(9):  # loads the kernels
         small.update(torch.zeros(99, 99))
     frame = torch.randn(SIDE, SIDE, generator=torch.Generator().manual_seed(0))
-    before, tracker = resident(), SourceTracker(Lattice((SIDE, SIDE)), Gaussian(0, 0.05))
+    before = resident()
+    tracker = SourceTracker(Lattice((SIDE, SIDE)), Gaussian(0, 0.05), speed=speed)
     for _ in range(frames):
         assert tracker.update(frame).variance >= 0
     held, most = (resident() - before) / FIELD, (peak() - before) / FIELD
-    return (
-        f"| tracker, {SIDE} x {SIDE}, {frames:,} frames | {held:.1f} fields | {most:.1f} fields |"
-    )
+    job = f"tracker, {SIDE} x {SIDE}, {frames:,} frames, radius up to {frames * speed:,.0f}"
+    return f"| {job} | {held:.1f} fields | {most:.1f} fields |"
 
 
 def simulate(trials: int) -> str:
@@ -50,13 +49,16 @@ def simulate(trials: int) -> str:
     return f"| Monte Carlo, {len(result):,} trials | {held:.0f} MiB | {most:.0f} MiB |"
 
 
-def in_new_process(case: Callable[[int], str], size: int) -> str:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(case, size).result()
-
+CASES = [
+    *(
+        (track, frames, speed)
+        for frames, speed in [(10, 1), (1000, 0.01), (100, 1), (100, 10), (100, 40)]
+    ),
+    *((simulate, trials) for trials in (10**4, 10**5, 10**6)),
+]
 
 if __name__ == "__main__":
     print("| job | held at the end | peak |\n|---|--:|--:|")
-    for case, sizes in {track: (10, 100, 1000), simulate: (10**4, 10**5, 10**6)}.items():
-        for size in sizes:
-            print(in_new_process(case, size), flush=True)
+    for case in CASES:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            print(pool.submit(*case).result(), flush=True)

@@ -12,6 +12,8 @@ from .errors import InputError, whole_number
 from .kernels import Backend
 from .kernels.specs import Balls
 
+_SUMMED_TYPES = {torch.float32, torch.float64, torch.int64}
+
 
 def ball_sum(
     field: Tensor, radius: int, ndim: int = 2, *, periodic: bool = False, backend: Backend = "auto"
@@ -31,7 +33,7 @@ def ball_sum(
     field = as_tensor("field", field)
     if ndim not in (1, 2, 3) or isinstance(ndim, float):
         raise InputError(f"ndim must be 1, 2 or 3, got {ndim!r}")
-    if field.ndim < ndim:
+    if field.dim() < ndim:
         raise InputError(f"a {ndim}-D field needs {ndim} axes, got shape {tuple(field.shape)}")
     return _route(field, whole_number("radius", radius), ndim, bool(periodic), backend)
 
@@ -56,13 +58,13 @@ def _result_type(field: Tensor) -> torch.dtype:
     return field.dtype if field.is_floating_point() else torch.int64
 
 
-def _sum(field: Tensor, radius: int, ndim: int, periodic: bool, backend: str) -> Tensor:
-    dtype, shape, device = _result_type(field), field.shape, field.device
-    chosen = kernels.pick(cast(Backend, backend), device)
-    if dtype != field.dtype or dtype.itemsize < 4:
+def _sum(field: Tensor, radius: int, ndim: int, periodic: bool, backend: Backend) -> Tensor:
+    dtype, shape, device = field.dtype, field.shape, field.device
+    if dtype not in _SUMMED_TYPES:
         wide = field.float() if dtype.is_floating_point else field.long()
-        return _sum(wide, radius, ndim, periodic, backend).to(dtype)
-    require_memory("the ball sum", 2 * shape.numel() * dtype.itemsize, device)
+        return _sum(wide, radius, ndim, periodic, backend).to(_result_type(field))
+    chosen = kernels.pick(backend, device)
+    require_memory("the ball sum", 2 * field.nbytes, device)
     balls = _balls(shape[-ndim:], radius, periodic)
     if balls is None or 0 in shape:
         return field.sum(list(range(-ndim, 0)), keepdim=True).expand(shape).contiguous()
@@ -71,7 +73,7 @@ def _sum(field: Tensor, radius: int, ndim: int, periodic: bool, backend: str) ->
 
 def _opaque_sum(field: Tensor, radius: int, ndim: int, periodic: bool, backend: str) -> Tensor:
     """Detached, because autograd would not let the caller change a view in place."""
-    return _sum(field, radius, ndim, periodic, backend).detach()
+    return _sum(field, radius, ndim, periodic, cast(Backend, backend)).detach()
 
 
 @lru_cache(maxsize=256)

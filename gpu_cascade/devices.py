@@ -58,9 +58,9 @@ def as_tensor(name: str, values: Any) -> Tensor:
             values = torch.from_numpy(array.ravel().reshape(array.shape))  # torch takes no flip
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must be an array of numbers: {error}") from None
-    if values.dtype.is_complex or values.layout != torch.strided:
-        raise InputError(f"{name} must be real and dense, got {values.dtype}, {values.layout}")
-    return values.long() if values.dtype in _BARELY_SUPPORTED else values
+    if (dtype := values.dtype).is_complex or values.layout is not torch.strided:
+        raise InputError(f"{name} must be real and dense, got {dtype}, {values.layout}")
+    return values.long() if dtype in _BARELY_SUPPORTED else values
 
 
 def to_numpy(tensor: Tensor) -> NDArray[Any]:

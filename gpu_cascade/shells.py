@@ -8,10 +8,8 @@ from torch import Tensor
 
 from .balls import ball_sum
 from .kernels import Backend, is_bare
-from .kernels.regions import Region, box_slices, relative_box
+from .kernels.regions import SMALL, Region, box_slices, relative_box
 from .lattice import Lattice
-
-_LARGEST_CACHED = 2**17
 
 
 class Shell(NamedTuple):
@@ -29,7 +27,7 @@ def shell(
     space: Lattice, region: Region, inner: int, outer: int, device: torch.device, backend: Backend
 ) -> Shell:
     """Count the sites at a distance above `inner` and up to `outer` from each cell of a region."""
-    count = _cached_count if region.size <= _LARGEST_CACHED and is_bare() else _count
+    count = _cached_count if region.size <= SMALL and is_bare() else _count
     return count(space, region, inner, outer, device, backend)
 
 
@@ -45,7 +43,6 @@ def _count(
         return Shell(least, most, most - sizes)
 
 
-# Every batch of a Monte Carlo run asks for the same shells.
 _cached_count = lru_cache(maxsize=32)(_count)
 
 

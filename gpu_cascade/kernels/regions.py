@@ -13,6 +13,9 @@ from torch import Tensor
 Box = tuple[range, ...]
 """A block of cells, as one range an axis."""
 
+SMALL = 2**17
+"""What follows from a region of up to this many cells is cached, for the next batch of trials."""
+
 _FAR = 2**60
 
 
@@ -48,6 +51,16 @@ class Region:
         corner = [axis.start for axis in box]
         self.outline = np.array([in_three_axes(corner, 0), in_three_axes(self.shape, 1)], np.int64)
 
+    @cached_property
+    def _key(self) -> tuple[Box, bytes]:
+        return self.box, self.runs.tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Region) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
     @staticmethod
     @lru_cache(maxsize=16)
     def whole(shape: tuple[int, ...]) -> "Region":
@@ -73,6 +86,9 @@ class Region:
         """A region that holds every cell within one step of this one, in a lattice of `shape`."""
         if self.size == prod(shape):
             return self
+        return (_cached_widen if self.size <= SMALL else Region._widen)(self, shape, periodic)
+
+    def _widen(self, shape: tuple[int, ...], periodic: bool) -> "Region":
         wide, box = self.widened_box(1, shape)
         if periodic and box != wide:
             box = tuple(a if a == b else range(n) for a, b, n in zip(box, wide, shape, strict=True))
@@ -138,6 +154,9 @@ class Region:
         result = values.new_full((len(values), *shape), fill)
         result[:, *box_slices(self.box)] = boxed
         return result
+
+
+_cached_widen = lru_cache(maxsize=32)(Region._widen)
 
 
 def relative_box(box: Box, outer: Box) -> Box:

@@ -5,7 +5,7 @@ This module allocates and shares out the work; the modules beside it hold the co
 
 from functools import lru_cache, partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -53,10 +53,22 @@ def _sum_work(shape: tuple[int, ...], count: int) -> int:
     return (4 if len(shape) == 3 else 2) * count * prod(shape)
 
 
-def _plan(balls: Balls, count: int, exact: bool = True) -> plans.Plan:
+class _Job(NamedTuple):
+    """How to sum the balls of some number of fields."""
+
+    plan: plans.Plan
+    parts: int
+    work: int
+    room_bytes: int
+
+
+@lru_cache(maxsize=256)
+def _job(balls: Balls, count: int, exact: bool, most_threads: int) -> _Job:
     """Strips overlap, so a field is split only if the fields cannot occupy the threads evenly."""
-    threads = thread_count(_sum_work(balls.shape, count))
-    return plans.plan(balls, 1 if count % threads == 0 or count > 4 * threads else threads, exact)
+    work = _sum_work(balls.shape, count)
+    threads = min(thread_count(work), most_threads)
+    plan = plans.plan(balls, 1 if count % threads == 0 or count > 4 * threads else threads, exact)
+    return _Job(plan, count * len(plan.views), work, threads * 8 * (plan.scratch + 6 * plan.spans))
 
 
 def _sum(
@@ -64,20 +76,21 @@ def _sum(
     cells: Region,
     centres: Region,
     start: tuple[Array, Array],
-    plan: plans.Plan,
+    job: _Job,
     places: digits.Digits,
 ) -> Array:
     """start[0] - start[1] + ball sums, one digit after another."""
-    count, dtype, (steps, integer) = len(fields), start[0].dtype, places
-    work = _sum_work(cells.shape, count)
-    rooms = thread_count(work) * 8 * (plan.scratch + 6 * plan.spans)
-    require_memory("the ball sum", count * centres.size * dtype.itemsize + rooms)
-    out, above = aligned((count, centres.size), dtype), 0.0
+    (plan, parts, work, room_bytes), (base, shift), above = job, start, 0.0
+    require_memory("the ball sum", len(fields) * centres.size * base.itemsize + room_bytes)
+    out = aligned((len(fields), centres.size), base.dtype)
     layout = plan.stages, plan.views, cells.runs, centres.runs
-    jobs, room = count * len(plan.views), partial(sums.make_room, plan, integer or dtype)
-    for step in steps:
-        base, shift = (out, np.zeros(count)) if above else start
-        share(jobs, work, sums.sum_strips, fields, step, above, base, shift, out, layout, room=room)
+    room = partial(sums.make_room, plan, places.integer or base.dtype)
+    for step in places.steps:
+        if above:
+            base, shift = out, np.zeros(len(out))
+        share(
+            parts, work, sums.sum_strips, fields, step, above, base, shift, out, layout, room=room
+        )
         above = step
     return out
 
@@ -85,17 +98,18 @@ def _sum(
 def ball_sum(fields: Tensor, balls: Balls) -> Tensor:
     if (dtype := fields.dtype) not in _LIKE:
         return plain.ball_sum(fields, balls)
-    cells, centres = _regions(balls)
-    array = _array(fields)
+    (cells, centres), array = _regions(balls), _array(fields)
     values = array.reshape(-1, cells.size)
-    plan, extremes = _plan(balls, len(values), exact=False), (0.0, 0.0, 0.0)
-    if plan.cancels:
+    job = _job(balls, len(values), False, torch.get_num_threads())
+    places: digits.Digits | None = digits.FLOATING
+    if job.plan.cancels:
         found = share(-(-values.size // LANES), values.size // 2, readings.magnitudes, values)
         largest, smallest, faintest = zip(*found, strict=True)
         extremes = max(largest), min(smallest), min(faintest)
-    if not (places := digits.for_any_field(plan, balls.radius, dtype, *extremes)):
+        places = digits.for_any_field(job.plan, balls.radius, dtype, *extremes)
+    if places is None:
         return plain.ball_sum(fields, balls)
-    out = _sum(values, cells, centres, _NO_BASE[dtype], plan, places)
+    out = _sum(values, cells, centres, _NO_BASE[dtype], job, places)
     return torch.from_numpy(out.reshape(array.shape[: -len(cells.shape)] + centres.shape))
 
 
@@ -107,7 +121,7 @@ def _regions(balls: Balls) -> tuple[Region, Region]:
 def weigh(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
     values, terms, domain = _array(frames), _array(quadratic.terms), int(quadratic.domain)
     out = aligned(values.shape, values.dtype)
-    largest = max(share(out.size, out.size // 2, readings.weigh, values, terms, domain, out))
+    largest = max(share(out.size, out.size, readings.weigh, values, terms, domain, out))
     if largest > LARGEST_FLOAT32_RATIO and frames.dtype == torch.float32:
         return weigh(frames.double(), quadratic)
     return torch.from_numpy(out), largest
@@ -117,11 +131,11 @@ def accumulate(
     weights: Fields, table: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
 ) -> Tensor:
     fields, cells = _array(evidence.fields.values), evidence.fields.region
-    plan = _plan(balls, len(fields))
-    if not (places := digits.for_tracking(plan, evidence, dtype)):
+    job = _job(balls, len(fields), True, torch.get_num_threads())
+    if not (places := digits.for_tracking(job.plan, evidence, dtype)):
         return plain.accumulate(weights, table, evidence, balls, dtype)
     start = _array(weights.values), _array(table)[:, PEAK].copy()
-    return torch.from_numpy(_sum(fields, cells, weights.region, start, plan, places))
+    return torch.from_numpy(_sum(fields, cells, weights.region, start, job, places))
 
 
 def update(
@@ -194,14 +208,14 @@ def advance(
 ) -> tuple[Tensor, Tensor]:
     """By cohorts, or else field by field. Both sum the same integers, so their results agree."""
     cells, centres, count = draws.region, weights.region, rows.shape[0]
-    plan = _plan(balls := draws.balls(centres), count)
-    places = digits.for_simulation(plan, law.bound)
+    job = _job(balls := draws.balls(centres), count, True, torch.get_num_threads())
+    places, stages = digits.for_simulation(job.plan, law.bound), len(job.plan.stages)
     before = _array(weights.values), _array(table), _array(rows)
     together = cohorts.plan(balls) if places.integer is np.int32 and count >= LANES // 4 else None
-    if not together or len(together.taps) * centres.size > len(plan.stages) * together.cells:
+    if not together or len(together.taps) * centres.size > stages * together.cells:
         start = before[0][before[2]], before[1][before[2], PEAK]
         ratios = draw(draws, law).numpy()
-        values = torch.from_numpy(_sum(ratios, cells, centres, start, plan, places))
+        values = torch.from_numpy(_sum(ratios, cells, centres, start, job, places))
         return values, moments(Fields(values, centres), torch.float32)
 
     after = recycled((count, centres.size), np.float32), np.empty((count, COLUMNS))

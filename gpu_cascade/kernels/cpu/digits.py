@@ -33,7 +33,7 @@ class Digits(NamedTuple):
     integer: type | None = np.int64
 
 
-_FLOATING = Digits([0.0], None)
+FLOATING = Digits([0.0], None)
 
 
 def finest(bound: float, ball: int, bits: int) -> float:
@@ -64,8 +64,6 @@ def for_any_field(
     plan: Plan, radius: int, dtype: torch.dtype, largest: float, smallest: float, faintest: float
 ) -> Digits | None:
     """Enough for the faintest ball to keep its digits; None if that takes too many."""
-    if not plan.cancels:
-        return _FLOATING
     # Even at a border, a ball must hold one of the runs of neighbours.
     roomy = radius >= NEIGHBOURS and plan.ball >= 2 * NEIGHBOURS**2
     even = dtype == torch.float32 and roomy and largest <= _EVEN_CONTRAST * faintest

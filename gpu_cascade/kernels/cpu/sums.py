@@ -187,8 +187,11 @@ def set_up(stages: Any, views: Any, cells: Any, centres: Any, room: Any) -> Any:
 
 def make_room(plan: Plan, dtype: Any) -> tuple[Any, ...]:
     """One thread's work arrays."""
+    scratch = (recycled if 2**16 < plan.scratch < 2**19 else np.empty)(
+        (plan.scratch + LANES,), dtype
+    )
     return (
-        (recycled if plan.scratch > 2**16 else np.empty)((plan.scratch + LANES,), dtype),
+        scratch,
         np.empty((2, plan.spans, 3), np.int64),
         np.empty(len(plan.stages) + TAPS, np.int64),
     )
