@@ -19,6 +19,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    if not config.getoption("--device").startswith("cuda"):
+        os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
+
+
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", help="where the plain torch path is tested")
+    parser.addoption("--device", default="cpu", help="where the torch and Triton paths are tested")
     parser.addoption("--data", type=Path, help="--data=FOLDER of real data, for the tests on it")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .signals import Gaussian as Gaussian
     from .signals import LogRatio as LogRatio
     from .signals import Poisson as Poisson
+    from .sweeps import sweep as sweep
     from .tracker import SourceTracker as SourceTracker
 
 __version__ = "0.1.0"
@@ -41,6 +42,7 @@ _MODULES = {
     "locate": "recorded",
     "monte_carlo": "montecarlo",
     "stopping": "stopping",
+    "sweep": "sweeps",
 }
 __all__ = list(_MODULES)
 

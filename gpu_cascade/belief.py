@@ -56,11 +56,13 @@ class Belief(NamedTuple):
         balls = Balls.between(cells, region, space.periods, radius)
         if evidence.bound > (threshold := outlier_threshold(ratios.device)):
             outliers = ratios.detach().round().where(ratios.abs() > threshold, 0)
-            sums = kernels.ball_sum(cells.unpack(outliers.to(self.fine.dtype), 0), balls)
+            spread = cells.unpack(outliers.to(self.fine.dtype), 0)
+            sums = kernels.ball_sum(spread, balls, whole_up_to=evidence.bound + 1)
             coarse = region.pack(sums) + (0 if coarse is None else coarse)
             coarse = coarse.masked_fill(self.fine == -inf, -inf)
             coarse -= coarse.amax(1, keepdim=True)
-            if coarse.isnan().any():
+            may_overflow = 2 * evidence.bound * cells.size > torch.finfo(coarse.dtype).max
+            if may_overflow and coarse.isnan().any():
                 raise InputError(
                     f"log-likelihood ratios of {evidence.bound:.3g} overflow their sum"
                 )
@@ -72,7 +74,7 @@ class Belief(NamedTuple):
     def absorb_ordinary(
         self, space: Lattice, frames: Tensor, quadratic: Quadratic, radius: int, kernels: Kernels
     ) -> "Belief | None":
-        """`absorb` straight from whole frames without outliers, if the kernels offer that."""
+        """`absorb` straight from whole frames, if the kernels offer that."""
         if self.coarse is not None or radius >= space.diameter:
             return None
         region = self.weights.region
@@ -80,6 +82,8 @@ class Belief(NamedTuple):
         found = kernels.update(self.weights, self.table, frames, quadratic, balls)
         if found is None:
             return None
+        if isinstance(found, Evidence):
+            return self.absorb(space, found, radius, kernels, frames.dtype)
         fine, table = found
         return Belief(Fields(fine, region), table, fine)
 

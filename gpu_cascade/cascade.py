@@ -63,8 +63,8 @@ class Cascade:
         if not self.dtype.is_floating_point:
             raise InputError(f"dtype must be a floating type, got {dtype}")
         self._kernels = kernels.pick(backend, self.source.device)
-        keys = trial_keys(seed, range(prod(sites.shape[:-1])))
-        self._keys = torch.from_numpy(keys).to(self.source.device)
+        numbers = torch.arange(prod(sites.shape[:-1]), device=self.source.device)
+        self._keys = trial_keys(seed, numbers)
 
     def affected(self, time: int) -> Tensor:
         """The mask of the sites reached by `time`: [*batch, *lattice]."""

@@ -43,8 +43,17 @@ def widest_float(device: torch.device) -> torch.dtype:
 
 def to_widest(tensor: Tensor, device: torch.device) -> Tensor:
     """Move a tensor and widen it, without ever holding float64 where there is none."""
-    dtype = widest_float(device)
-    return tensor.to(device).to(dtype) if dtype == torch.float64 else tensor.to(dtype).to(device)
+    if widest_float(device) == torch.float32:
+        return tensor.float().to(device)
+    return tensor.to(device, non_blocking=device.type == "cuda").double()
+
+
+def send(array: NDArray[Any], device: torch.device) -> Tensor:
+    """An array on a device, without waiting for that device. Any later call may use the result."""
+    with torch.inference_mode(False), torch._C._DisableFuncTorch():
+        if device.type == "cuda":
+            return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
+        return torch.from_numpy(array).to(device)
 
 
 def as_tensor(name: str, values: Any) -> Tensor:
@@ -78,8 +87,10 @@ def free_memory(device: torch.device) -> int:
     """Bytes that new tensors can take. Other devices than CUDA share the host's memory."""
     if device.type != "cuda":
         return psutil.virtual_memory().available
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + cached
+    free, _ = torch.cuda.mem_get_info(device)
+    stats = torch.cuda.memory_stats_as_nested_dict(device)  # flattening them outlasts an update
+    cached = stats["reserved_bytes"]["all"]["current"] - stats["allocated_bytes"]["all"]["current"]
+    return free + cached
 
 
 def require_memory(job: str, size: int, device: torch.device = CPU) -> None:

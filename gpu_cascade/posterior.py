@@ -11,7 +11,6 @@ from torch import Tensor
 
 from . import kernels
 from .belief import Belief
-from .devices import to_numpy
 from .kernels import Backend
 from .kernels.specs import PEAK, TOTAL, VARIANCE, Kernels
 from .lattice import Lattice
@@ -94,8 +93,7 @@ class Posterior:
         """The most probable site, or the first of those that tie: int64 [*batch, ndim]."""
         values, region = self._belief.weights
         tied = values >= self._belief.table[:, PEAK, None] - TIE
-        sites = region.coordinates(to_numpy(tied.byte().argmax(1)))
-        return torch.from_numpy(sites).to(self.device).reshape(*self.batch_shape, -1)
+        return region.coordinates(tied.byte().argmax(1)).reshape(*self.batch_shape, -1)
 
     @_lazy
     def affected(self) -> Tensor:
@@ -112,9 +110,8 @@ class Posterior:
         sizes, amounts = self._shell(self._clock.previous_radius), amount.detach().reshape(-1)
         answer = amounts <= sizes.least
         if sizes.shortfall is not None:
-            (unsure,) = ((amounts <= sizes.most) & ~answer).nonzero(as_tuple=True)
-            if len(unsure):
-                answer[unsure] = amounts[unsure] <= self._expected(sizes, unsure)
+            unsure = (amounts <= sizes.most) ^ answer
+            answer |= unsure & (amounts <= self._expected(sizes, unsure))
         return answer.reshape(self.batch_shape)
 
     def credible_set(self, level: float = 0.9) -> Tensor:
@@ -142,12 +139,12 @@ class Posterior:
         region = self._belief.weights.region
         return shell(self.space, region, inner, self.radius, self.device, self._backend)
 
-    def _expected(self, sizes: Shell, rows: Tensor | None = None) -> Tensor:
+    def _expected(self, sizes: Shell, wanted: Tensor | None = None) -> Tensor:
         values, table = self._belief.weights.values, self._belief.table
         if sizes.shortfall is None:
-            return table.new_full(table.shape[:1], sizes.most, dtype=self.dtype)
-        rows = torch.arange(len(table), device=self.device) if rows is None else rows
-        lost = self._kernels.expectation(values, table, rows, sizes.shortfall.to(self.dtype))
+            return table.new_full(table.shape[:1], int(sizes.most), dtype=self.dtype)
+        wanted = table.new_ones(len(table), dtype=torch.bool) if wanted is None else wanted
+        lost = self._kernels.expectation(values, table, wanted, sizes.shortfall.to(self.dtype))
         return (sizes.most - lost).clamp(min=sizes.least).to(self.dtype)
 
     @_lazy

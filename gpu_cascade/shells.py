@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .balls import ball_sum
-from .kernels import Backend, is_bare
-from .kernels.regions import SMALL, Region, box_slices, relative_box
+from .kernels import Backend, is_bare, pick
+from .kernels.regions import SMALL, Region, box_shape, relative_box
+from .kernels.specs import Balls
 from .lattice import Lattice
 
 
@@ -18,8 +18,8 @@ class Shell(NamedTuple):
     Away from the borders no candidate lacks any, and the kernels skip zeros.
     """
 
-    least: float
-    most: float
+    least: Tensor | int
+    most: Tensor | int
     shortfall: Tensor | None = None
 
 
@@ -39,7 +39,7 @@ def _count(
         sizes = within - before
         if isinstance(sizes, int):
             return Shell(sizes, sizes)
-        least, most = torch.stack(sizes.aminmax()).tolist()
+        least, most = sizes.aminmax()
         return Shell(least, most, most - sizes)
 
 
@@ -56,6 +56,6 @@ def _ball_sizes(
     if space.periodic or box == reach:
         return space.ball_size(radius)
     dtype = torch.float32 if space.ball_size(radius) < 2**24 else torch.int64
-    ones = torch.ones([1, *map(len, box)], dtype=dtype, device=device)
-    sizes = ball_sum(ones, radius, space.ndim, backend=backend)
-    return region.pack(sizes[:, *box_slices(relative_box(region.box, box))])[0]
+    ones = torch.ones([1, *box_shape(box)], dtype=dtype, device=device)
+    balls = Balls(box_shape(box), (False,) * space.ndim, radius, relative_box(region.box, box))
+    return region.pack(pick(backend, device, ones).ball_sum(ones, balls, whole_up_to=1))[0]

@@ -1,7 +1,7 @@
 """Batches of simulated trials, advanced frame by frame."""
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,17 +10,18 @@ from torch import Tensor
 from . import kernels
 from .belief import Belief, outlier_threshold, prior_belief
 from .cascade import draw_readings
-from .devices import Array, require_memory, to_widest
+from .devices import Array, require_memory, send, to_widest
 from .errors import InputError
 from .kernels import Backend
 from .kernels.keys import trial_keys, word
 from .kernels.regions import Region
-from .kernels.specs import LARGEST_FLOAT32_RATIO, Draws, Evidence, Fields
+from .kernels.specs import LARGEST_FLOAT32_RATIO, Balls, Draws, Evidence, Fields
 from .lattice import Lattice
 from .posterior import Clock, Posterior
 from .signals import Signal, log_ratios
 
 _WIDE_BYTES = 96  # a cell of the window, where readings are drawn and weighed apart
+_SOURCE_BITS = 53
 _SOURCE_WORD = -2  # of a trial's stream; frame t takes word t
 
 
@@ -65,7 +66,10 @@ class Simulation:
         if batch:
             raise InputError(f"prior must have shape {space.shape}, without batch axes")
         self.candidates = belief.weights.region
-        self._cumulative = np.exp(belief.fine[0].numpy(force=True), dtype=np.float64).cumsum()
+        self._log_prior = belief.fine[0].numpy(force=True)
+        cumulative = np.exp(self._log_prior, dtype=np.float64).cumsum()
+        thresholds = np.ceil(cumulative / cumulative[-1] * 2.0**_SOURCE_BITS).astype(np.int64)
+        self._thresholds = send(thresholds, device)
 
         law = signal.law(space.shape, device)
         self._law = law if law is not None and law.bound <= LARGEST_FLOAT32_RATIO else None
@@ -76,28 +80,38 @@ class Simulation:
         whole = law is None and signal.site_shape
         self._first_window = Region.whole(space.shape) if whole else self.candidates
 
-    def start(self, trials: range) -> Batch:
-        keys = trial_keys(self.seed, trials)
-        uniform = (word(keys, _SOURCE_WORD).view(np.uint64) >> 11) * 2.0**-53
-        places = self._cumulative.searchsorted(uniform * self._cumulative[-1], side="right")
-        numbers, sources = np.arange(trials.start, trials.stop), self.candidates.coordinates(places)
-        numbered, keyed, placed, rows = (
-            torch.from_numpy(column).to(self.device)
-            for column in (numbers, keys, sources, np.zeros_like(numbers))
-        )
-        return Batch(numbered, keyed, placed, rows, self._prior, 0, self._first_window)
+    def prior_settings(self) -> dict[str, Any]:
+        """The prior, whatever its scale and type, and however its logarithms were rounded."""
+        region = self.candidates
+        return {
+            "box": region.outline,
+            "rows": region.runs,
+            "weights": self._log_prior.round(9) + 0.0,
+        }
 
-    def trial_bytes(self, window: Region | None = None) -> int:
-        """How much of a batch's memory one trial uses up; by default, at its first frame."""
-        window = window or self._first_window
+    def start(self, trials: range) -> Batch:
+        numbers = torch.arange(trials.start, trials.stop, device=self.device)
+        keys = trial_keys(self.seed, numbers)
+        bits = (word(keys, _SOURCE_WORD) >> (64 - _SOURCE_BITS)) & (2**_SOURCE_BITS - 1)
+        sources = self.candidates.coordinates(
+            torch.searchsorted(self._thresholds, bits, right=True)
+        )
+        rows = torch.zeros_like(numbers)
+        return Batch(numbers, keys, sources, rows, self._prior, 0, self._first_window)
+
+    def trial_bytes(self, batch: Batch | None = None) -> int:
+        """How much memory one trial uses up at a batch's next frame; by default, at the first."""
+        window, time = (batch.window, batch.time) if batch else (self._first_window, 0)
+        space = self.space
         if self._law is None:
             return _WIDE_BYTES * prod(window.shape + self.signal.event_shape)
-        return self.kernels.advance_bytes(window, self.candidates)
+        balls = Balls.between(window, self.candidates, space.periods, min(time, space.diameter))
+        return self.kernels.advance_bytes(window, self.candidates, balls)
 
     def step(self, batch: Batch) -> tuple[Posterior, Batch]:
         """Read one frame. Returns the posterior after it, and the batch ready for the next."""
         space, window, time, count = self.space, batch.window, batch.time, batch.size
-        require_memory("this batch of trials", count * self.trial_bytes(window), self.device)
+        require_memory("this batch of trials", count * self.trial_bytes(batch), self.device)
         radius = min(time, space.diameter)
         draws = Draws(batch.keys, batch.sources, time, radius, space.periods, window)
         if self._law is None:
@@ -122,6 +136,8 @@ class Simulation:
         quadratic = signal.quadratic(space.shape, self.device)
         quadratic = quadratic._replace(terms=draws.region.restrict(quadratic.terms, space.shape))
         statistic = signal.statistic(readings)
-        ratios, bound = log_ratios(readings, statistic, quadratic, draws.region.size, self.kernels)
+        ratios, bound = log_ratios(
+            signal, readings, statistic, quadratic, draws.region.size, self.kernels
+        )
         # A bound that followed the data would let one trial's rounding depend on the others.
         return Evidence(Fields(ratios, draws.region), max(bound, outlier_threshold(self.device)))

@@ -26,7 +26,7 @@ _UPDATE_BYTES = 24  # a site: its reading, its ratio, and its log weight before 
 
 
 def radius_at(time: float, speed: float) -> int:
-    """The whole steps covered. The slack keeps 0.29 * 100 from rounding down to 28."""
+    """The whole steps covered, with slack for rounding: 0.29 * 100 is just under 29."""
     return floor(min(time * speed + 1e-5, 2**62))
 
 
@@ -86,7 +86,7 @@ class SourceTracker:
         statistic = signal.statistic(frame)
         after = belief.absorb_ordinary(space, statistic, quadratic, clock.radius, chosen)
         if after is None:
-            ratios, bound = log_ratios(frame, statistic, quadratic, space.size, chosen)
+            ratios, bound = log_ratios(signal, frame, statistic, quadratic, space.size, chosen)
             fields = Fields(ratios, Region.whole(space.shape))
             evidence = Evidence(fields, bound, discrete=quadratic.domain != Domain.REAL)
             after = belief.absorb(space, evidence, clock.radius, chosen, dtype)

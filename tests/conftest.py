@@ -14,10 +14,18 @@ def device(request):
     return torch.device(request.config.getoption("--device"))
 
 
-@pytest.fixture(scope="session", params=["numba", "torch"])
+def pytest_generate_tests(metafunc):
+    """Without a card, Triton is too slow for every test, and `test_triton.py` alone runs it."""
+    if "path" in metafunc.fixturenames:
+        on_card = metafunc.config.getoption("--device").startswith("cuda")
+        backends = ["numba", "torch"] + ["triton"] * on_card
+        metafunc.parametrize("path", backends, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
 def path(request, device):
     """Each backend, with the device to test it on."""
-    return Path(request.param, device if request.param == "torch" else torch.device("cpu"))
+    return Path(request.param, torch.device("cpu") if request.param == "numba" else device)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import unicodedata
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from matplotlib.image import imread
 
@@ -272,6 +273,20 @@ def test_simulate_is_monte_carlo(run):
     assert imread("trials.png").std() > 0
 
 
+def test_repeated_options_make_a_sweep(run):
+    common = "simulate", "--shape", 201, "--trials", 40, "--horizon", 9
+    swept = "--signal", "gaussian:0,2", "--signal", "poisson:1,2", "--rule", "variance"
+    options = *common, *swept, "--rule", "fixed:3", "--checkpoint", "saved"
+    rows = answer(run(*options, "--json", "--csv", "table.csv", "--plot", "sweep.png"))["rows"]
+    alone = answer(run(*common, "--signal", "poisson:1,2", "--json"))
+    assert (len(rows), rows[2] | {"horizon": 9}) == (4, alone)
+    saved = pd.read_csv("table.csv", float_precision="round_trip")
+    assert (list(saved), list(saved.risk)) == (list(rows[0]), [row["risk"] for row in rows])
+    assert imread("sweep.png").std() > 0
+    assert f"{rows[3]['risk']:,.3f}" in run(*options)[1]
+    assert_refused(run(*options, "--seed", 1), "seed 0, not 1")
+
+
 def test_simulate_says_when_trials_did_not_stop(run):
     options = "simulate", "--shape", "21,21", "--rule", "fixed:5", "--horizon", 2, "--trials", 1
     assert "1 trial had not stopped" in run(*options)[1]
@@ -288,6 +303,8 @@ def test_simulate_says_when_trials_did_not_stop(run):
         ("simulate --signal poisson:1", "--signal must be"),
         ("simulate --rule soon", "--rule must be"),
         ("simulate --site-cost 0", "site_cost must be"),
+        ("simulate --rule variance --rule later", "--rule must be"),
+        ("simulate --csv nowhere/table.csv", "no folder"),
         ("demo --device cuda:99", "not available"),
         ("demo --plot demo.csv", "--plot must end in"),
         ("demo --plot nowhere/demo.png", "no folder"),

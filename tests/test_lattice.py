@@ -53,7 +53,9 @@ def test_a_widened_region_holds_every_cell_within_reach(shape, periodic, seed):
     region = Region.around(apart == 0)
     for radius in range(6):
         held = region.spread(torch.ones(1, region.size), shape, 0)[0].numpy() == 1
-        np.testing.assert_array_equal(region.coordinates(np.arange(region.size)), np.argwhere(held))
+        np.testing.assert_array_equal(
+            region.coordinates(torch.arange(region.size)), np.argwhere(held)
+        )
         assert held[apart <= radius].all()
         assert periodic or len(centres) > 1 or not held[apart > radius].any()
         region = region.widen(shape, periodic)

@@ -17,8 +17,8 @@ from gpu_cascade import (
     Lattice,
     Poisson,
     SourceTracker,
+    batches,
     monte_carlo,
-    montecarlo,
 )
 from gpu_cascade.errors import HorizonWarning
 from gpu_cascade.stopping import FixedTime, VarianceRule
@@ -162,7 +162,7 @@ def test_a_trial_depends_only_on_the_seed_and_its_number(
     )
     threads(1)
     assert_identical(usual, run(path, space, signal, prior=prior, trials=60, seed=7, batch_size=17))
-    monkeypatch.setattr(montecarlo, "_THREAD_BYTES", 25_000)  # batches split as windows grow
+    monkeypatch.setattr(batches, "_THREAD_BYTES", 25_000)  # batches split as windows grow
     assert_identical(usual, run(path, space, signal, prior=prior, trials=60, seed=7))
     other = run(path, space, signal, prior=prior, trials=60, seed=7 + 2**32)
     assert not torch.equal(usual.source, other.source)

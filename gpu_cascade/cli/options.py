@@ -24,15 +24,23 @@ _SIGNALS = {  # name -> class, how many numbers it takes, spelling
 _SPELLINGS = ", ".join(spelling for *_, spelling in _SIGNALS.values())
 
 
-def _check_picture(path: Path | None) -> Path | None:
-    """Refuse a picture that cannot be saved before the work, not after it."""
-    if path is not None and path.suffix.lower() not in _PICTURES:
-        raise InputError(f"--plot must end in one of {', '.join(_PICTURES)}; got {path}")
+def _check_folder(path: Path | None) -> Path | None:
+    """Refuse a file that cannot be saved before the work, not after it."""
     if path is not None and not path.parent.is_dir():
-        raise InputError(f"--plot {path}: there is no folder {path.parent}")
+        raise InputError(f"cannot save {path}: there is no folder {path.parent}")
     return path
 
 
+def _check_picture(path: Path | None) -> Path | None:
+    if path is not None and path.suffix.lower() not in _PICTURES:
+        raise InputError(f"--plot must end in one of {', '.join(_PICTURES)}; got {path}")
+    return _check_folder(path)
+
+
+Csv = Annotated[
+    Path | None,
+    typer.Option(callback=_check_folder, dir_okay=False, help="Save a row for each setting."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Plot = Annotated[
     Path | None, typer.Option(callback=_check_picture, help="Draw the answer to a file.")
@@ -40,20 +48,17 @@ Plot = Annotated[
 Seed = Annotated[int, typer.Option(help="The same seed gives the same run.")]
 Periodic = Annotated[bool, typer.Option("--periodic", help="Join opposite borders into a torus.")]
 ShapeText = Annotated[str, typer.Option(metavar="N[,N[,N]]", help="The sides of the lattice.")]
-SignalText = Annotated[
-    str,
-    typer.Option(
-        metavar="NAME:NUMBERS",
-        help=f"Readings before and after arrival: {_SPELLINGS} "
-        "(for locate: the values are log-likelihood ratios).",
-    ),
-]
+SIGNAL_HELP = (
+    f"Readings before and after arrival: {_SPELLINGS} "
+    "(for locate: the values are log-likelihood ratios)."
+)
+SignalText = Annotated[str, typer.Option(metavar="NAME:NUMBERS", help=SIGNAL_HELP)]
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda, cuda:N or mps. By default CUDA if present.")
 ]
 Backend = Annotated[
-    Literal["auto", "torch", "numba"],
-    typer.Option(help="auto is numba on the CPU, torch elsewhere."),
+    Literal["auto", "torch", "numba", "triton"],
+    typer.Option(help="auto is numba on the CPU, torch elsewhere; triton is for CUDA."),
 ]
 
 

@@ -19,6 +19,8 @@ from ..tracker import SourceTracker
 from .output import counted
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from .records import Record
 
 _MARK = "#e8002d"
@@ -105,6 +107,22 @@ def draw_trials(result: Trials) -> Figure:
     how_far.hist(result.squared_error.sqrt().numpy(), 40, log=True)
     how_far.set(xlabel="distance from the estimate to the source", ylabel="trials")
     figure.suptitle(f"Risk {result.risk:.4g} over {counted(len(result), 'trial')}")
+    return figure
+
+
+def draw_sweep(table: "pd.DataFrame", varied: list[str]) -> Figure:
+    """Each setting's risk and stop time, with their intervals."""
+    figure = _figure(10, min(1.4 + 0.3 * len(table), 60))
+    panels = figure.subplots(1, 2, sharey=True)
+    for axes, name in zip(panels, ("risk", "stop_time"), strict=True):
+        errors = table[name] - table[f"{name}_low"], table[f"{name}_high"] - table[name]
+        axes.errorbar(table[name], table.index, xerr=errors, fmt="o", markersize=4)
+        axes.set_xlabel(f"{name.replace('_', ' ')}, with its 95% interval")
+        axes.grid(axis="y", alpha=0.3)
+    labels = ["   ".join(map(str, row)) for row in table[varied].itertuples(index=False)]
+    panels[0].set_yticks(table.index, labels, parse_math=False)
+    panels[0].set_ylim(len(table) - 0.5, -0.5)
+    figure.suptitle("By " + ", ".join(varied).replace("_", " "))
     return figure
 
 

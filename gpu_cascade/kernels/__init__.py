@@ -1,7 +1,8 @@
 """A few array primitives, and the one place that picks their implementation."""
 
 from functools import cache
-from typing import Literal
+from importlib.util import find_spec
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
@@ -12,14 +13,15 @@ from ..errors import InputError
 from . import plain
 from .specs import Kernels
 
-Backend = Literal["auto", "torch", "numba"]
+Backend = Literal["auto", "torch", "numba", "triton"]
 
+_BACKENDS = get_args(Backend)
 _ORDINARY = Tensor, torch.nn.Parameter
 
 
 def check(backend: Backend) -> Backend:
-    if backend not in ("auto", "torch", "numba"):
-        raise InputError(f"backend must be 'auto', 'torch' or 'numba', got {backend!r}")
+    if backend not in _BACKENDS:
+        raise InputError(f"backend must be one of {', '.join(_BACKENDS)}; got {backend!r}")
     return backend
 
 
@@ -52,10 +54,34 @@ def _numba_kernels() -> Kernels:
     return cpu
 
 
+@cache
+def _triton_kernels(on_cuda: bool) -> Kernels:
+    if find_spec("triton") is None:
+        raise InputError("backend 'triton' needs Triton, which comes with CUDA torch on Linux")
+    from . import cuda
+
+    if not (on_cuda or cuda.INTERPRETED):
+        raise InputError("backend 'triton' runs only on CUDA")
+    return cuda
+
+
+def resolve(backend: Backend, device: torch.device) -> Backend:
+    """What "auto" means without gradients. Triton is not yet proven on a card, so must be named."""
+    if check(backend) != "auto":
+        return backend
+    return "numba" if device == CPU else "torch"
+
+
 def pick(backend: Backend, device: torch.device, *inputs: Tensor) -> Kernels:
-    """The kernels for work on `inputs`: by default Numba's, if torch need not see that work."""
-    if check(backend) != "torch" and device == CPU and (not inputs or is_bare(*inputs)):
-        return _numba_kernels()
-    if backend == "numba":
-        raise InputError("backend 'numba' runs only on the CPU, and without gradients")
-    return plain
+    """The kernels for work on `inputs`. Only the plain ones let torch see that work."""
+    if (name := resolve(backend, device)) == "torch":
+        return plain
+    if inputs and not is_bare(*inputs):
+        if backend == "auto":
+            return plain
+        raise InputError(f"backend {backend!r} runs only without gradients")
+    if name == "triton":
+        return _triton_kernels(device.type == "cuda")
+    if device != CPU:
+        raise InputError("backend 'numba' runs only on the CPU")
+    return _numba_kernels()

@@ -7,7 +7,7 @@ turn, so seed -> trial -> frame -> cell needs no state and no order of evaluatio
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from torch import Tensor
 
 from ..errors import InputError, whole_number
 
@@ -25,13 +25,14 @@ def _signed(word: int) -> int:
     return word - 2**64 if word >= 2**63 else word
 
 
-GAMMA, _FIRST, _SECOND = map(_signed, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+GAMMA = _signed(0x9E3779B97F4A7C15)
+MULTIPLIERS = _signed(0xBF58476D1CE4E5B9), _signed(0x94D049BB133111EB)
 
 
 def scramble(x: Any) -> Any:
     """A stream's state -> its word, for int64 tensors or vectors. Masks make shifts unsigned."""
-    x = (x ^ ((x >> 30) & (2**34 - 1))) * _FIRST
-    x = (x ^ ((x >> 27) & (2**37 - 1))) * _SECOND
+    x = (x ^ ((x >> 30) & (2**34 - 1))) * MULTIPLIERS[0]
+    x = (x ^ ((x >> 27) & (2**37 - 1))) * MULTIPLIERS[1]
     return x ^ ((x >> 31) & (2**33 - 1))
 
 
@@ -41,8 +42,7 @@ def word(keys: Any, counter: Any) -> Any:
     return scramble(keys + (_signed(offset % 2**64) if isinstance(offset, int) else offset))
 
 
-def trial_keys(seed: int, trials: range) -> NDArray[np.int64]:
+def trial_keys(seed: int, numbers: Tensor) -> Tensor:
     if whole_number("seed", seed) >= 2**64:
         raise InputError(f"seed must be below 2**64, got {seed}")
-    root = word(np.array([_signed(int(seed))]), 0)
-    return word(root, np.arange(trials.start, trials.stop))
+    return word(int(word(np.array([_signed(int(seed))]), 0)[0]), numbers)

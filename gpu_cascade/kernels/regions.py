@@ -3,12 +3,14 @@
 from functools import cached_property, lru_cache
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from ..devices import send
 
 Box = tuple[range, ...]
 """A block of cells, as one range an axis."""
@@ -50,6 +52,7 @@ class Region:
         self.is_box = self.size == prod(self.shape)
         corner = [axis.start for axis in box]
         self.outline = np.array([in_three_axes(corner, 0), in_three_axes(self.shape, 1)], np.int64)
+        self._tables: dict[tuple[str, torch.device], Tensor] = {}
 
     @cached_property
     def _key(self) -> tuple[Box, bytes]:
@@ -110,32 +113,39 @@ class Region:
         return Region(box, np.maximum(first, left) - left, np.minimum(-stop, right) - left)
 
     @cached_property
-    def _places(self) -> NDArray[np.int64]:
+    def index(self) -> NDArray[np.int64]:
         """The flat place in the box of each packed cell."""
         offsets, first = self.runs[:, 0], self.runs[:-1, 1]
         jumps = np.arange(len(first)) * self.shape[-1] + first - offsets[:-1]
         return np.repeat(jumps, np.diff(offsets)) + np.arange(self.size)
 
-    def _index(self, device: torch.device) -> Tensor:
-        return torch.from_numpy(self._places).to(device)
+    def table(self, name: Literal["index", "runs", "outline"], device: torch.device) -> Tensor:
+        """One of the region's arrays, sent to a device once, as int32 where that holds it."""
+        if (name, device) not in self._tables:
+            narrow = max(prod(self.shape), *(axis.stop for axis in self.box)) < 2**31
+            array = getattr(self, name).astype(np.int32 if narrow else np.int64)
+            self._tables[name, device] = send(array, device)
+        return self._tables[name, device]
 
-    def coordinates(self, places: NDArray[Any]) -> NDArray[Any]:
+    def coordinates(self, places: Tensor) -> Tensor:
         """Packed places [n] -> lattice coordinates [n, ndim]."""
-        rows = np.searchsorted(self.runs[:, 0], places, side="right") - 1
-        flat = rows * self.shape[-1] + self.runs[rows, 1] + places - self.runs[rows, 0]
-        corner = self.outline[0, -len(self.box) :]
-        return np.stack(np.unravel_index(flat, self.shape), -1) + corner
+        flat = places if self.is_box else self.table("index", places.device)[places].long()
+        found = []
+        for axis in reversed(self.box):
+            found.append(flat % len(axis) + axis.start)
+            flat = flat // len(axis)
+        return torch.stack(found[::-1], -1)
 
     def pack(self, values: Tensor) -> Tensor:
         """[fields, *box] -> [fields, size]."""
         flat = values.flatten(1)
-        return flat if self.is_box else flat.index_select(1, self._index(values.device))
+        return flat if self.is_box else flat.index_select(1, self.table("index", values.device))
 
     def unpack(self, values: Tensor, fill: float) -> Tensor:
         """[fields, size] -> [fields, *box]."""
         if not self.is_box:
             empty = values.new_full((len(values), prod(self.shape)), fill)
-            values = empty.index_copy(1, self._index(values.device), values)
+            values = empty.index_copy(1, self.table("index", values.device).long(), values)
         return values.unflatten(1, self.shape)
 
     def take(self, values: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from math import prod
+from math import comb, prod
 from typing import NamedTuple, Protocol
 
 import torch
@@ -59,6 +59,12 @@ class Balls(NamedTuple):
         if self.wraps[axis]:
             return places, places
         return places, range(max(places.start, 0), min(places.stop, self.shape[axis]))
+
+    def most_cells(self) -> int:
+        """In one ball, at most."""
+        axes = sum(size > 1 for size in self.shape)
+        whole = sum(2**k * comb(axes, k) * comb(self.radius, k) for k in range(axes + 1))
+        return min(whole, prod(len(self.offsets(axis)) for axis in range(len(self.shape))))
 
     def padded(self, offsets: Sequence[range]) -> list[int]:
         """The shape to pad to, so that in raster order every step is a fixed distance.
@@ -133,10 +139,16 @@ weights, summed over the axes. The last `ndim` columns hold their mean.
 
 
 class Kernels(Protocol):
-    """The primitives. `plain` and `cpu` are modules with these functions."""
+    """The primitives. `plain`, `cpu` and `cuda` are modules with these functions.
 
-    def ball_sum(self, fields: Tensor, balls: Balls) -> Tensor:
-        """[..., *shape] -> [..., *centres]. A sum's error comes from its own ball alone."""
+    Only `weigh`, `update` and `ball_sum` may make the host wait for a device, and at most once.
+    """
+
+    def ball_sum(self, fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> Tensor:
+        """[..., *shape] -> [..., *centres]. A sum's error comes from its own ball alone.
+
+        Given that the values are whole numbers up to some magnitude, it does not wait.
+        """
 
     def weigh(self, readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
         """The quadratic of [fields, cells], with 0 for NaN, and its largest magnitude.
@@ -157,14 +169,15 @@ class Kernels(Protocol):
 
     def update(
         self, weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
-    ) -> tuple[Tensor, Tensor] | None:
+    ) -> tuple[Tensor, Tensor] | Evidence | None:
         """`weigh`, `accumulate` and `moments` at once, on frames [..., *shape].
 
-        None if that would be no faster, or if some ratio is large or invalid.
+        It declines if that would be no faster, or if some ratio is large or invalid. It then
+        gives the evidence, if it has that, and otherwise None.
         """
 
-    def expectation(self, weights: Tensor, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-        """The mean of `values` [cells] under some rows of log weights."""
+    def expectation(self, weights: Tensor, table: Tensor, wanted: Tensor, values: Tensor) -> Tensor:
+        """The mean of `values` [cells] under each row of log weights that a mask says is wanted."""
 
     def marginals(self, weights: Fields, table: Tensor, dtype: torch.dtype) -> list[Tensor]:
         """For each axis, the sums of exp(weights - peak) over the others: [fields, length]."""
@@ -177,5 +190,5 @@ class Kernels(Protocol):
     ) -> tuple[Tensor, Tensor]:
         """`draw`, `accumulate` and `moments` in turn, on some rows of float32 weights."""
 
-    def advance_bytes(self, cells: Region, centres: Region) -> int:
+    def advance_bytes(self, cells: Region, centres: Region, balls: Balls) -> int:
         """How much of a batch's memory one row of `advance` uses up."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..devices import broadcasts, widest_float
+from ..devices import CPU, broadcasts, to_widest
 from ..errors import InputError
 from ..kernels.specs import Domain, Law, Quadratic
 
@@ -24,8 +24,9 @@ class Signal:
 
     def quadratic(self, shape: Shape, device: torch.device) -> Quadratic:
         """The map from the statistic to the log-likelihood ratio, on a lattice of `shape`."""
-        identity = torch.tensor([[0], [0], [1], [0]], dtype=widest_float(device), device=device)
-        return Quadratic(identity, Domain.REAL)
+        return Quadratic(
+            to_widest(torch.tensor([[0], [0], [1], [0]], device=CPU), device), Domain.REAL
+        )
 
     def law(self, shape: Shape, device: torch.device) -> Law | None:
         """The law of the log-likelihood ratio, if the kernels can draw from it."""
@@ -36,6 +37,9 @@ class Signal:
         raise InputError(
             f"{type(self).__name__} cannot be simulated: it does not say how readings arise"
         )
+
+    def check(self) -> None:
+        """Refuse parameters that are unusable now, as learnt ones can become."""
 
     def no_contrast(self) -> str:
         return f"Q0 equals Q1 in {self}: readings before and after arrival must differ in law"

@@ -102,6 +102,9 @@ class Distributions(Signal):
     def __repr__(self) -> str:
         return f"Distributions({self.q0}, {self.q1})"
 
+    def settings(self) -> dict[str, Any]:
+        return {"q0": self.q0, "q1": self.q1}
+
     def _are_equal(self, probes: Tensor) -> bool:
         """Whether samples show no difference, nor does the divergence, if torch knows it."""
         if not (self.statistic(probes).abs() < _ROUNDING).all():

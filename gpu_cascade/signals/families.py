@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import wraps
-from math import ceil, inf, sqrt
+from math import ceil, inf, nan, sqrt
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import torch
@@ -43,7 +43,6 @@ def _cached_unless_learnt(method: Method) -> Method:
     @wraps(method)
     def cached(self: "Parametric", *arguments: Any) -> Any:
         if self.learnt:
-            self._check()
             return method(self, *arguments)
         key = method.__name__, arguments
         if key not in self._cache:
@@ -80,17 +79,20 @@ class Parametric(Signal, ABC):
         except RuntimeError:
             shapes = ", ".join(str(tuple(value.shape)) for value in given)
             raise InputError(f"the signal's parameters have unlike shapes: {shapes}") from None
-        self._check()
+        self.check()
 
     def __repr__(self) -> str:
         values = (f"{v.item():g}" if v.ndim == 0 else "per site" for v in self.parameters)
         named = map("=".join, zip(self._limits, values, strict=True))
         return f"{type(self).__name__}({', '.join(named)})"
 
+    def settings(self) -> dict[str, Any]:
+        return dict(zip(self._limits, self.parameters, strict=True))
+
     @abstractmethod
     def _model(self, *parameters: Tensor) -> _Model: ...
 
-    def _check(self) -> None:
+    def check(self) -> None:
         for (name, (low, high)), value in zip(self._limits.items(), self.parameters, strict=True):
             wrong = value.detach()[~((value > low) & (value < high))]
             if len(wrong):
@@ -109,6 +111,10 @@ class Parametric(Signal, ABC):
         parameters = [to_widest(value, device) for value in self.parameters]
         zero = parameters[0].new_zeros(())
         table = torch.stack([(row + zero).expand(sites) for row in rows(self._model(*parameters))])
+        if self.learnt:  # NaN fails the frame, so a device is not asked about them at every update
+            limits = zip(parameters, self._limits.values(), strict=True)
+            usable = torch.stack([((x > low) & (x < high)).all() for x, (low, high) in limits])
+            table = table.where(usable.all(), nan)
         return table.reshape(len(table), -1)
 
     @_cached_unless_learnt
@@ -125,6 +131,7 @@ class Parametric(Signal, ABC):
 
     @_cached_unless_learnt
     def law(self, shape: Shape, device: torch.device) -> Law | None:
+        self.check()
         terms = self._table(lambda m: (m.mean0, m.mean1, 1, m.std1, m.a, m.b, m.c), shape, device)
         mean0, mean1, _, std1, a, b, c = terms.detach().abs()
         limit = 1

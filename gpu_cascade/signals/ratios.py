@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..kernels.specs import Domain, Kernels, Quadratic
+from .base import Signal
 
 _OUTSIDE = {
     Domain.REAL: "lies outside the support of Q0 or Q1, or too far out in their tails",
@@ -27,12 +28,18 @@ class BadReading(InputError):
 
 
 def log_ratios(
-    readings: Tensor, statistic: Tensor, quadratic: Quadratic, sites: int, kernels: Kernels
+    signal: Signal,
+    readings: Tensor,
+    statistic: Tensor,
+    quadratic: Quadratic,
+    sites: int,
+    kernels: Kernels,
 ) -> tuple[Tensor, float]:
     """The quadratic of the readings' statistic, [fields, sites], and its largest magnitude."""
     ratios, bound = kernels.weigh(statistic.reshape(-1, sites), quadratic)
     if isfinite(bound):
         return ratios, bound
+    signal.check()
     place = tuple((~ratios.isfinite()).reshape(statistic.shape).nonzero()[0].tolist())
     value = ", ".join(f"{number:.7g}" for number in readings[place].flatten().tolist())
     cause = _INFINITE if readings[place].isinf().any() else _OUTSIDE[quadratic.domain]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...devices import require_memory
-from .. import plain
+from .. import digits, plain
 from ..regions import Region, box_shape, in_three_axes
 from ..specs import (
     LARGEST_FLOAT32_RATIO,
@@ -26,7 +26,7 @@ from ..specs import (
     Law,
     Quadratic,
 )
-from . import cohorts, digits, noise, plans, readings, sums, updates
+from . import cohorts, noise, plans, readings, sums, updates
 from . import weights as weighing
 from .memory import aligned, recycled
 from .simd.core import LANES
@@ -95,7 +95,7 @@ def _sum(
     return out
 
 
-def ball_sum(fields: Tensor, balls: Balls) -> Tensor:
+def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> Tensor:
     if (dtype := fields.dtype) not in _LIKE:
         return plain.ball_sum(fields, balls)
     (cells, centres), array = _regions(balls), _array(fields)
@@ -132,7 +132,7 @@ def accumulate(
 ) -> Tensor:
     fields, cells = _array(evidence.fields.values), evidence.fields.region
     job = _job(balls, len(fields), True, torch.get_num_threads())
-    if not (places := digits.for_tracking(job.plan, evidence, dtype)):
+    if not (places := digits.for_tracking(job.plan, evidence.bound, evidence.discrete, dtype)):
         return plain.accumulate(weights, table, evidence, balls, dtype)
     start = _array(weights.values), _array(table)[:, PEAK].copy()
     return torch.from_numpy(_sum(fields, cells, weights.region, start, job, places))
@@ -170,9 +170,10 @@ def moments(weights: Fields, dtype: torch.dtype) -> Tensor:
     return torch.from_numpy(table)
 
 
-def expectation(weights: Tensor, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    out, arguments = np.empty(len(rows)), map(_array, (weights, table, rows, values))
-    share(len(out), len(out) * len(values) // 2, weighing.average, *arguments, out)
+def expectation(weights: Tensor, table: Tensor, wanted: Tensor, values: Tensor) -> Tensor:
+    out, rows = np.zeros(len(table)), np.flatnonzero(wanted.numpy())
+    arguments = _array(weights), _array(table), rows, _array(values), out
+    share(len(rows), len(rows) * len(values) // 2, weighing.average, *arguments)
     return torch.from_numpy(out)
 
 
@@ -226,6 +227,6 @@ def advance(
     return torch.from_numpy(after[0]), torch.from_numpy(after[1])
 
 
-def advance_bytes(cells: Region, centres: Region) -> int:
+def advance_bytes(cells: Region, centres: Region, balls: Balls) -> int:
     # Cohorts store no windows, but counting them keeps each call short.
     return 8 * centres.size + 2 * cells.size

@@ -15,6 +15,7 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
 from ..specs import PEAK, Balls, raster_strides
+from ..views import VIEW, views
 from . import noise, plans
 from .filters import GROUP
 from .memory import recycled
@@ -51,36 +52,25 @@ def plan(balls: Balls) -> Plan | None:
     row = shape[-1] if len(shape) > 1 else 0
     lags = row + 1, max(row - 1, 1)
 
+    placed = np.array(views(balls, balls, offsets, strides, 0), VIEW)
+    axes = list(zip(reaches, strides, strict=True))
+    placed["origin"] += sum(lags) + sum((held.start - to.start) * by for (to, held), by in axes)
+    cells = sum(lags) + sum((len(to) - 1) * by for (to, _), by in axes) + 1
+    taps, padded = _taps(offsets, strides, balls.radius, lags), any(a != b for a, b in reaches)
+    return Plan(placed, taps, lags, padded, cells, plans.most_spans(balls, shape))
+
+
+def _taps(offsets: list[range], strides: list[int], radius: int, lags: tuple[int, int]) -> Any:
+    """The ball, differenced along both diagonals."""
     steps = np.ix_(*offsets)
-    ball = np.extract(
-        sum(map(np.abs, steps)) <= balls.radius, sum(map(np.multiply, steps, strides))
-    )
+    ball = np.extract(sum(map(np.abs, steps)) <= radius, sum(map(np.multiply, steps, strides)))
     lowest = ball.min() - sum(lags)
     signs = np.repeat([1, -1, -1, 1], len(ball))
     weights = np.bincount((ball - np.c_[[0, *lags, sum(lags)]]).ravel() - lowest, signs).astype(int)
     places = np.arange(len(weights)) + lowest
     sides = np.array([places.repeat(np.maximum(sign * weights, 0)) for sign in (1, -1)])
     sides = np.pad(sides, [(0, 0), (0, -sides.shape[1] % GROUP)])  # spare taps cancel
-    taps = np.concatenate(sides.reshape(2, -1, GROUP), 1) * LANES
-
-    views = np.array(plans.views(balls, balls, offsets, strides, 0), plans.VIEW)
-    before = sum(
-        (held.start - to.start) * by for (to, held), by in zip(reaches, strides, strict=True)
-    )
-    views["origin"] += sum(lags) + before
-    cells = (
-        sum(lags)
-        + sum((len(to) - 1) * by for (to, _), by in zip(reaches, strides, strict=True))
-        + 1
-    )
-    return Plan(
-        views,
-        taps,
-        lags,
-        any(to != held for to, held in reaches),
-        cells,
-        plans.most_spans(balls, shape),
-    )
+    return np.concatenate(sides.reshape(2, -1, GROUP), 1) * LANES
 
 
 def make_room(plan: Plan, cells: int, centres: int) -> tuple[Any, ...]:

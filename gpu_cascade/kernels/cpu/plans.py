@@ -1,16 +1,15 @@
 """Lays a field out as a padded stream, picks its filter, and packs both for the kernel."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
-from math import comb, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..regions import box_shape, in_three_axes, relative_box
 from ..specs import Balls, raster_strides
+from ..views import VIEW, views
 from . import filters
 from .simd.core import LANES
 
@@ -34,12 +33,6 @@ STAGE = np.dtype(
 A short stage uses only three taps of its first group and two of its second.
 """
 
-VIEW = np.dtype(
-    [("origin", np.int64)]
-    + [(name, np.int64, (3,)) for name in ("stride", "start", "count", "size")]
-)
-"""Where a block of a box lies in the stream. Indices outside `size` wrap around."""
-
 
 class Plan(NamedTuple):
     stages: NDArray[Any]  # STAGE [stages]
@@ -50,6 +43,10 @@ class Plan(NamedTuple):
     ball: int  # cells in a ball, at most
     cancels: bool  # whether it subtracts, and so needs exact arithmetic
 
+    @property
+    def narrow_terms(self) -> int:
+        return self.ball
+
 
 @lru_cache(maxsize=1024)
 def plan(balls: Balls, strips: int, exact: bool) -> Plan:
@@ -58,8 +55,6 @@ def plan(balls: Balls, strips: int, exact: bool) -> Plan:
     offsets = [balls.offsets(axis) for axis in every]
     axes = [axis for axis in every if balls.shape[axis] > 1] or [0]
     whole = [range(-radius, radius + 1) if axis in axes else offsets[axis] for axis in every]
-    ball = sum(2**k * comb(len(axes), k) * comb(radius, k) for k in range(len(axes) + 1))
-    ball = min(ball, prod(map(len, offsets)))
 
     cancels = radius > _STENCIL_RADIUS - (exact and len(axes) < 3)
     if cancels and _whole_balls_serve(balls, offsets, whole):
@@ -81,7 +76,7 @@ def plan(balls: Balls, strips: int, exact: bool) -> Plan:
     stages, scratch = _pack(chosen)
     parts = _split(balls, axes[0], strips)
     placed = [views(balls, part, offsets, strides, chosen.latency) for part in parts]
-    sizes = prod(balls.shape), scratch, most_spans(balls, shape), ball
+    sizes = prod(balls.shape), scratch, most_spans(balls, shape), balls.most_cells()
     return Plan(stages, np.array(placed, VIEW), *sizes, cancels)
 
 
@@ -126,17 +121,3 @@ def _split(balls: Balls, axis: int, strips: int) -> list[Balls]:
     strips = min(strips, len(rows))
     cuts = pairwise(len(rows) * k // strips for k in range(strips + 1))
     return [balls._replace(centres=(*before, rows[a:b], *after)) for a, b in cuts]
-
-
-def views(
-    balls: Balls, part: Balls, offsets: list[range], strides: list[int], latency: int
-) -> list[tuple[Any, ...]]:
-    def view(origin: int, box: Sequence[range], shape: Sequence[int]) -> tuple[Any, ...]:
-        start, count = [axis.start for axis in box], [len(axis) for axis in box]
-        return origin, *map(in_three_axes, (strides, start, count, shape), (0, 0, 1, 1))
-
-    read = [part.reach(axis, steps)[1] for axis, steps in enumerate(offsets)]
-    ahead = relative_box(part.centres, tuple(read))
-    origin = latency + sum(axis.start * by for axis, by in zip(ahead, strides, strict=True))
-    written = relative_box(part.centres, balls.centres)
-    return [view(0, read, balls.shape), view(origin, written, box_shape(balls.centres))]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..digits import NEIGHBOURS
 from ..specs import Domain
 from .simd.access import load_until, store_until, term
 from .simd.arithmetic import (
@@ -20,7 +21,8 @@ from .simd.arithmetic import (
 )
 from .simd.core import LANES, inline, kernel, routine
 
-NEIGHBOURS = LANES // 2
+assert NEIGHBOURS == LANES // 2
+
 _REAL, _BINARY = int(Domain.REAL), int(Domain.BINARY)
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import digits
 from ..specs import LARGEST_FLOAT32_RATIO, PEAK
-from . import digits, sums
+from . import sums
 from .plans import Plan
 from .readings import weigh_field
 from .simd.access import first_aligned

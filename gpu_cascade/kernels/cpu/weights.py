@@ -151,7 +151,7 @@ def average(
                 if any_lane(absolute(value) > 0):
                     sums += _masses(x, k, stop, peak, values) * value
             total += lane_sum(sums)
-        out[item] = total / table[rows[item], TOTAL]
+        out[rows[item]] = total / table[rows[item], TOTAL]
 
 
 @kernel

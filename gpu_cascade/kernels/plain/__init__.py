@@ -8,7 +8,7 @@ from torch import Tensor
 from ..regions import Region
 from ..specs import Balls, Draws, Evidence, Fields, Law, Quadratic
 from .noise import draw
-from .sums import accumulate, ball_sum
+from .sums import accumulate, ball_sum, live_cells
 from .weights import expectation, marginals, moments, weigh
 
 __all__ = [
@@ -41,5 +41,5 @@ def advance(
     return values, moments(Fields(values, weights.region), torch.float32)
 
 
-def advance_bytes(cells: Region, centres: Region) -> int:
-    return 40 * prod(cells.shape) + 8 * centres.size
+def advance_bytes(cells: Region, centres: Region, balls: Balls) -> int:
+    return 16 * prod(cells.shape) + 4 * live_cells(balls) + 8 * centres.size

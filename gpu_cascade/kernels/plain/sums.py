@@ -93,11 +93,16 @@ def _offsets(balls: Balls) -> list[range]:
     return wider if 4 * growth < len(offsets[widest[0]]) else offsets
 
 
-def ball_sum(fields: Tensor, balls: Balls) -> Tensor:
+def live_cells(balls: Balls) -> int:
+    """The most that the sums of one field hold at once."""
+    return _LIVE_COPIES * prod(balls.padded(_offsets(balls)))
+
+
+def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> Tensor:
     batch, fields = fields.shape[: -len(balls.shape)], fields.reshape(-1, *balls.shape)
     offsets = _offsets(balls)
     shape = balls.padded(offsets)
-    size = _LIVE_COPIES * len(fields) * prod(shape) * fields.element_size()
+    size = len(fields) * live_cells(balls) * fields.element_size()
     require_memory(f"summing balls of radius {balls.radius}", size, fields.device)
 
     margins: list[int] = []

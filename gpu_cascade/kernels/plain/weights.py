@@ -57,6 +57,6 @@ def moments(weights: Fields, dtype: torch.dtype) -> Tensor:
     return torch.stack([peak, total, variance, *means], 1)
 
 
-def expectation(weights: Tensor, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    masses = (weights[rows] - table[rows, PEAK, None]).to(values.dtype).exp()
-    return ordered_sum(masses * values) / table[rows, TOTAL]
+def expectation(weights: Tensor, table: Tensor, wanted: Tensor, values: Tensor) -> Tensor:
+    masses = (weights - table[:, PEAK, None]).to(values.dtype).exp()
+    return ordered_sum(masses * values) / table[:, TOTAL]

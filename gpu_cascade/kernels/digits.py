@@ -4,14 +4,13 @@
 """
 
 from math import frexp, ldexp, sqrt
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 
-from ..specs import Evidence
-from .plans import Plan
-from .readings import NEIGHBOURS
+NEIGHBOURS = 8
+"""A field's faintest part is the least mean magnitude of this many values in a row."""
 
 FAINTEST = 2.0**-40
 """Log-likelihood ratios count as at least this large, which keeps steps within float32."""
@@ -24,6 +23,18 @@ _EVEN_CONTRAST, _SHARE_OF_FAINTEST = 2.0**7, 2.0**-14.5
 # Typical rounding errors in a frame's log weights.
 _TRACKING_ERROR = {torch.float32: 2.0**-15, torch.float64: 2.0**-42}
 _SIMULATION_ERROR = 2.0**-13
+
+
+class Plan(Protocol):
+    """A way to sum balls."""
+
+    @property
+    def ball(self) -> int:
+        """The cells in a ball, at most."""
+
+    @property
+    def narrow_terms(self) -> int:
+        """The cells in the largest sum that 32-bit digits must hold."""
 
 
 class Digits(NamedTuple):
@@ -47,7 +58,7 @@ def _step_for(error: float, plan: Plan) -> float:
 
 
 def _narrow(plan: Plan, bound: float, resolution: float) -> Digits | None:
-    step = finest(bound, plan.ball, 32)
+    step = finest(bound, plan.narrow_terms, 32)
     fits = 2.0**-120 < step <= resolution and bound < 2.0**100 and plan.ball < 2**24
     return Digits([step], np.int32) if fits else None
 
@@ -75,9 +86,9 @@ def tracking_resolution(plan: Plan, dtype: torch.dtype) -> float:
     return _step_for(_TRACKING_ERROR[dtype], plan)
 
 
-def for_tracking(plan: Plan, evidence: Evidence, dtype: torch.dtype) -> Digits | None:
-    bound, resolution = max(evidence.bound, FAINTEST), tracking_resolution(plan, dtype)
-    narrow = None if evidence.discrete else _narrow(plan, bound, resolution)
+def for_tracking(plan: Plan, bound: float, discrete: bool, dtype: torch.dtype) -> Digits | None:
+    bound, resolution = max(bound, FAINTEST), tracking_resolution(plan, dtype)
+    narrow = None if discrete else _narrow(plan, bound, resolution)
     return narrow or _wide(plan, bound, resolution)
 
 

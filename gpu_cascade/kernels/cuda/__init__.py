@@ -1,0 +1,147 @@
+"""The primitives in Triton, for bare CUDA tensors. `specs.Kernels` describes them.
+
+Sums run in fixed point, so a field is measured first. Balls without a plan go to the plain form.
+"""
+
+from math import isfinite, prod
+
+import torch
+from torch import Tensor
+from triton import knobs
+
+from .. import digits, plain
+from ..plain import marginals as marginals
+from ..plain.weights import ordered_sum
+from ..regions import Region, box_shape, in_three_axes
+from ..specs import LARGEST_FLOAT32_RATIO, Balls, Domain, Draws, Evidence, Fields, Law, Quadratic
+from . import noise, plans, readings
+from . import weights as weighing
+from .geometry import cells_of, constants
+from .launch import blocks, launch
+from .passes import Source, Start, add_balls, merged
+
+INTERPRETED: bool = knobs.runtime.interpret
+"""Whether Triton's interpreter runs the kernels, which it can do on CPU tensors."""
+
+
+def _flat(fields: Tensor, cells: int) -> Tensor:
+    return fields.resolve_neg().reshape(-1, cells).contiguous()
+
+
+def _largest_ratio(frames: Tensor, quadratic: Quadratic, out: Tensor | None) -> Tensor:
+    largest = frames.new_empty(len(frames) * blocks(frames.shape[1]), dtype=torch.float64)
+    arguments = *Source(frames, quadratic).arguments(), int(quadratic.domain), out, largest
+    launch(readings.measure_ratios, len(largest), *arguments)
+    return largest.amax()
+
+
+def _extremes(fields: Tensor) -> tuple[float, float]:
+    """The largest magnitude, and the smallest above zero."""
+    extremes = fields.new_empty(2, len(fields) * blocks(fields.shape[1]))
+    launch(readings.measure_values, extremes.shape[1], fields, fields.shape[1], extremes)
+    largest, negated = extremes.amax(1).tolist()
+    return largest, -negated
+
+
+def _start(weights: Fields, table: Tensor, count: int) -> Start:
+    rows = torch.arange(len(table), device=table.device)
+    return Start(weights.values, table, rows if len(rows) == count else rows.new_zeros(count))
+
+
+def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> Tensor:
+    cells, centres = Region.whole(balls.shape), Region.whole(box_shape(balls.centres))
+    if not (fields.is_floating_point() and (plan := plans.plan(balls, centres.size))):
+        return plain.ball_sum(fields, balls)
+    source = Source(_flat(fields, cells.size))
+    largest, smallest = (whole_up_to, 1) if whole_up_to else _extremes(source.values)
+    places = digits.for_any_field(plan, balls.radius, fields.dtype, largest, smallest, faintest=0)
+    if places is None:
+        return plain.ball_sum(fields, balls)
+    out, _ = add_balls(source, (cells, centres), plan, places, None, fields.dtype)
+    return out.view(fields.shape[: -len(balls.shape)] + centres.shape)
+
+
+def weigh(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+    out = frames.new_empty(frames.shape, dtype=torch.float64)
+    return out, _largest_ratio(_flat(frames, frames.shape[1]), quadratic, out).item()
+
+
+def accumulate(
+    weights: Fields, table: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
+) -> Tensor:
+    (ratios, cells), centres = evidence.fields, weights.region
+    plan = plans.plan(balls, centres.size)
+    places = plan and digits.for_tracking(plan, evidence.bound, evidence.discrete, dtype)
+    if not (plan and places):
+        return plain.accumulate(weights, table, evidence, balls, dtype)
+    start = _start(weights, table, len(ratios))
+    return add_balls(Source(ratios.contiguous()), (cells, centres), plan, places, start, dtype)[0]
+
+
+def update(
+    weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
+) -> tuple[Tensor, Tensor] | Evidence | None:
+    """Reads the frames twice, which moves fewer bytes than storing their ratios."""
+    cells, centres = Region.whole(balls.shape), weights.region
+    if not (plan := plans.plan(balls, centres.size)):
+        return None
+    source = Source(_flat(frames, cells.size), quadratic)
+    start, discrete = _start(weights, table, len(source.values)), quadratic.domain != Domain.REAL
+    if not isfinite(bound := _largest_ratio(source.values, quadratic, None).item()):
+        return None
+    places = digits.for_tracking(plan, bound, discrete, frames.dtype)
+    if places is None or bound > LARGEST_FLOAT32_RATIO:
+        ratios = frames.new_empty(source.values.shape, dtype=torch.float64)
+        _largest_ratio(source.values, quadratic, ratios)
+        return Evidence(Fields(ratios, cells), bound, discrete)
+    values, pieces = add_balls(source, (cells, centres), plan, places, start, frames.dtype)
+    return values, merged(pieces)
+
+
+def moments(weights: Fields, dtype: torch.dtype) -> Tensor:
+    values, region = weights.values.contiguous(), weights.region
+    shape = len(values), blocks(region.size), weighing.COLUMNS.value
+    pieces, where = values.new_empty(shape, dtype=torch.float64), cells_of(region, values.device)
+    wide = dtype == torch.float64
+    launch(weighing.summarise_blocks, prod(shape[:2]), values, pieces, wide, *where)
+    return merged(pieces)
+
+
+def expectation(weights: Tensor, table: Tensor, wanted: Tensor, values: Tensor) -> Tensor:
+    out = table.new_empty(len(table), blocks(len(values)))
+    arguments = weights.contiguous(), table.contiguous(), table.shape[1], wanted.contiguous()
+    launch(weighing.average_blocks, out.numel(), *arguments, values.contiguous(), len(values), out)
+    return ordered_sum(out)
+
+
+def draw(draws: Draws, law: Law) -> Tensor:
+    if len(draws.periods) == 1:
+        return plain.draw(draws, law)
+    keys, region = draws.keys.contiguous(), draws.region
+    programs = len(keys) * blocks(region.size)
+    out = keys.new_empty(len(keys), region.size, dtype=torch.float32)
+    periods = constants(tuple(in_three_axes(draws.periods, 0)), keys.device)
+    balls = draws.sources.contiguous(), periods, draws.time, draws.radius
+    terms = law.terms.contiguous(), law.limit, int(law.family), law.terms.shape[1] > 1
+    launch(noise.draw_fields, programs, out, keys, *balls, *terms, *cells_of(region, keys.device))
+    return out
+
+
+def advance(
+    weights: Fields, table: Tensor, rows: Tensor, draws: Draws, law: Law
+) -> tuple[Tensor, Tensor]:
+    centres, ratios = weights.region, draw(draws, law)
+    if plan := plans.plan(balls := draws.balls(centres), centres.size):
+        places, start = digits.for_simulation(plan, law.bound), Start(weights.values, table, rows)
+        regions = draws.region, centres
+        values, pieces = add_balls(Source(ratios), regions, plan, places, start, torch.float32)
+        return values, merged(pieces)
+    chosen, evidence = weights.values[rows], Evidence(Fields(ratios, draws.region), law.bound)
+    values = plain.accumulate(Fields(chosen, centres), table[rows], evidence, balls, torch.float32)
+    return values, moments(Fields(values, centres), torch.float32)
+
+
+def advance_bytes(cells: Region, centres: Region, balls: Balls) -> int:
+    if not (plan := plans.plan(balls, centres.size)):
+        return plain.advance_bytes(cells, centres, balls)
+    return 4 * cells.size + 8 * plan.length * (1 + len(plan.edges)) + 8 * centres.size

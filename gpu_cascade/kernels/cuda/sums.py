@@ -1,0 +1,215 @@
+"""Running sums along a stream, and ball sums from them, in wrapping integers.
+
+A stream summed at a lag is a matrix that many columns wide, summed down its columns. A program
+takes `LANES` of the columns, a tile at a time, so no program waits for another.
+"""
+
+import triton
+import triton.language as tl
+
+from . import plans
+from .geometry import VIEW_LENGTH, cell_at, coordinates, position_of
+from .launch import kernel, own_block, own_part
+from .readings import weigh
+from .weights import COLUMNS, PEAK, summarise
+
+LANES = tl.constexpr(32)
+STEPS = tl.constexpr(8)
+"""A tile is [STEPS, warps, LANES]: each thread holds this many consecutive rows of one column."""
+
+_GROUP = tl.constexpr(plans.GROUP)
+
+
+@triton.jit
+def _first_tile(
+    lag: tl.tensor, band: tl.tensor, WARPS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """The first positions in a band of columns, and which lanes have a column."""
+    rows = tl.arange(0, STEPS)[:, None, None] + STEPS * tl.arange(0, WARPS)[None, :, None]
+    columns = band * LANES + tl.arange(0, LANES)[None, None, :]
+    return rows * lag + columns, columns < lag
+
+
+@triton.jit
+def _run(values: tl.tensor, carry: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Running sums down a tile, and the carry into the next. Only totals cross between warps."""
+    totals = tl.sum(values, 0, keep_dims=True)
+    before = carry + tl.cumsum(totals, 1) - totals
+    return before + tl.cumsum(values, 0), carry + tl.sum(totals, 1, keep_dims=True)
+
+
+@kernel
+def open_stream(
+    out: tl.tensor,
+    length: tl.tensor,
+    lag: tl.tensor,
+    table: tl.tensor,
+    runs: tl.tensor,
+    per_step: tl.tensor,
+    above: tl.tensor,
+    per_above: tl.tensor,
+    fields: tl.tensor,
+    cells: tl.tensor,
+    terms: tl.tensor,
+    PER_CELL: tl.constexpr,
+    SOLID: tl.constexpr,
+    WARPS: tl.constexpr,
+) -> None:
+    """Read packed fields, keep one digit of each value, and write the first running sum."""
+    field, band = own_part(tl.cdiv(lag, LANES))
+    tile, lanes = _first_tile(lag, band, WARPS)
+    carry, start = tl.zeros((1, 1, LANES), out.dtype.element_ty), band * 0
+    while start < length:
+        positions = start + tile
+        places, held, _, _ = cell_at(table, runs, positions, SOLID)
+        held &= lanes
+        values = tl.load(fields + field * cells + places, held, 0)
+        if terms is not None:
+            values = weigh(values, places, held, cells, terms, PER_CELL)
+        if carry.dtype == tl.int32:  # dithered by the golden ratio, so equal values' errors cancel
+            digits = tl.floor(values * per_step + ((places * 633 & 1023) + 0.5) * (1 / 1024))
+        else:
+            digits = tl.floor(
+                (values - tl.floor(values * per_above + 0.5) * above) * per_step + 0.5
+            )
+        sums, carry = _run(digits.to(carry.dtype), carry)
+        tl.store(out + field * length + positions, sums, lanes & (positions < length))
+        start += STEPS * WARPS * lag
+
+
+@kernel
+def scan(
+    streams: tl.tensor,
+    length: tl.tensor,
+    lag: tl.tensor,
+    segment: tl.tensor,
+    out: tl.tensor,
+    out_stride: tl.tensor,
+    WARPS: tl.constexpr,
+) -> None:
+    """A further running sum. `out` may be `streams`: a thread reads a cell before it is written."""
+    bands = tl.cdiv(lag, LANES)
+    field, part = own_part(bands * tl.cdiv(length, segment))
+    tile, lanes = _first_tile(lag, part % bands, WARPS)
+    carry, start = tl.zeros((1, 1, LANES), out.dtype.element_ty), part // bands * segment
+    stop = tl.minimum(start + segment, length)
+    while start < stop:
+        positions = start + tile
+        held = lanes & (positions < stop)
+        sums, carry = _run(tl.load(streams + field * length + positions, held, 0), carry)
+        tl.store(out + field * out_stride + positions, sums, held)
+        start += STEPS * WARPS * lag
+
+
+@triton.jit
+def _differences(
+    streams: tl.tensor, length: tl.tensor, pairs: tl.tensor, positions: tl.tensor
+) -> tl.tensor:
+    """The sum over one group of pairs. A stream's first cell is zero, and stands for all before."""
+    total = tl.zeros(positions.shape, streams.dtype.element_ty)
+    for k in tl.static_range(_GROUP):
+        stream = streams + tl.load(pairs + 3 * k) * length
+        total += tl.load(stream + tl.maximum(positions + tl.load(pairs + 3 * k + 1), 0))
+        total -= tl.load(stream + tl.maximum(positions + tl.load(pairs + 3 * k + 2), 0))
+    return total
+
+
+@triton.jit
+def _start_from(
+    field: tl.tensor,
+    places: tl.tensor,
+    held: tl.tensor,
+    cells: tl.tensor,
+    weights: tl.tensor,
+    table: tl.tensor,
+    columns: tl.tensor,
+    rows: tl.tensor,
+) -> tl.tensor:
+    """The log weights that a field adds to, less their peak."""
+    row = tl.load(rows + field)
+    values = tl.load(weights + row * cells + places, held, 0)
+    return values - tl.load(table + row * columns + PEAK).to(values.dtype)
+
+
+@kernel
+def gather_balls(
+    streams: tl.tensor,
+    length: tl.tensor,
+    stride: tl.tensor,
+    table: tl.tensor,
+    pairs: tl.tensor,
+    step: tl.tensor,
+    weights: tl.tensor,
+    moments: tl.tensor,
+    columns: tl.tensor,
+    rows: tl.tensor,
+    out: tl.tensor,
+    pieces: tl.tensor,
+    WIDE: tl.constexpr,
+    cells: tl.tensor,
+    outline: tl.tensor,
+    index: tl.tensor,
+    SOLID: tl.constexpr,
+) -> None:
+    """Ball sums at packed centres, or `weights` plus those, with their moments in `pieces`."""
+    field, places, held = own_block(cells)
+    z, y, x = coordinates(places, held, outline, index, SOLID)
+    positions = tl.where(held, position_of(table + VIEW_LENGTH, z, y, x), 0)
+    sums, pair = tl.zeros(places.shape, streams.dtype.element_ty), pairs * 0
+    while pair < pairs:
+        group = table + 2 * VIEW_LENGTH + 3 * pair
+        sums += _differences(streams + field * stride, length, group, positions)
+        pair += _GROUP
+    values = sums.to(out.dtype.element_ty) * step
+    if weights is not None:
+        values += _start_from(field, places, held, cells, weights, moments, columns, rows)
+    tl.store(out + field * cells + places, values, held)
+    if weights is not None:
+        row = pieces + tl.program_id(0).to(tl.int64) * COLUMNS
+        summarise(values, held, (z, y, x), outline, row, SOLID, WIDE)
+
+
+@kernel
+def close_stream(
+    streams: tl.tensor,
+    length: tl.tensor,
+    lag: tl.tensor,
+    lead: tl.tensor,
+    table: tl.tensor,
+    runs: tl.tensor,
+    step: tl.tensor,
+    weights: tl.tensor,
+    moments: tl.tensor,
+    columns: tl.tensor,
+    rows: tl.tensor,
+    out: tl.tensor,
+    pieces: tl.tensor,
+    WIDE: tl.constexpr,
+    cells: tl.tensor,
+    outline: tl.tensor,
+    WARPS: tl.constexpr,
+) -> None:
+    """`gather_balls` in 2-D, with the second running sum taken on the way and never stored.
+
+    The pairs then give what a ball gains by one step along that diagonal.
+    """
+    field, band = own_part(tl.cdiv(lag, LANES))
+    tile, lanes = _first_tile(lag, band, WARPS)
+    tiles = tl.cdiv(length, STEPS * WARPS * lag)
+    carry, number = tl.zeros((1, 1, LANES), tl.int64), tiles * 0
+    while number < tiles:
+        positions = tile + (number * (STEPS * WARPS) * lag - lead)
+        places, held, y, x = cell_at(table + VIEW_LENGTH, runs, positions, False)
+        held &= lanes
+        values = tl.zeros(places.shape, out.dtype.element_ty)
+        if weights is not None:
+            values = _start_from(field, places, held, cells, weights, moments, columns, rows)
+        group, readable = table + 2 * VIEW_LENGTH, tl.minimum(positions, length - 1 - lead)
+        gains = _differences(streams + field * length, length, group, readable)
+        sums, carry = _run(gains.to(tl.int64), carry)
+        values += sums.to(values.dtype) * step
+        tl.store(out + field * cells + places, values, held)
+        if weights is not None:
+            row = pieces + (tl.program_id(0).to(tl.int64) * tiles + number) * COLUMNS
+            summarise(values, held, (y, y, x), outline, row, False, WIDE)
+        number += 1

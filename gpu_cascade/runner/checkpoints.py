@@ -1,0 +1,140 @@
+"""A folder of finished chunks, with a header that says whose they are."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from .settings import Settings, difference, digest
+
+FORMAT = 1
+HEADER = "gpu-cascade.json"
+
+Columns = dict[str, NDArray[Any]]
+Folder = str | os.PathLike[str]
+
+_CHUNK = re.compile(r"trials-(\d+)-(\d+)\.npz")
+_PARTIAL = ".gpu-cascade-{}.partial"
+
+
+def subfolder(folder: Folder, labels: Mapping[str, Any]) -> Path:
+    """A name that shows the labels, with a digest to part those that it shows alike."""
+    text = " ".join(f"{name} {label}" for name, label in sorted(labels.items()))
+    return Path(folder, f"{re.sub('[^A-Za-z0-9.]+', '-', text)[:80]}-{digest(text.encode())}")
+
+
+class Checkpoint:
+    """Each chunk repeats the header, so a damaged header or a stray chunk is found out."""
+
+    def __init__(self, folder: Folder, settings: Settings) -> None:
+        if not isinstance(folder, str | os.PathLike) or folder == "":
+            raise InputError(f"checkpoint must be the path of a folder, got {folder!r}")
+        self.folder, self.settings = Path(folder).expanduser(), settings
+        self._header = json.dumps({"format": FORMAT, "settings": settings}, indent=1).encode()
+        self._waste: list[Path] = []
+        self._has_header = False
+
+    def load(self, columns: Columns, held: NDArray[np.bool_]) -> None:
+        """Copy in the saved trials and mark them as held, or refuse the folder. Writes nothing."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"the checkpoint must be a folder, but {self.folder} is a file")
+        header, recognised = self.folder / HEADER, False
+        self._has_header = header.exists() and self._check(header.read_bytes(), self.folder)
+        self._waste = list(self.folder.glob(_PARTIAL.format("*")))
+        for path in sorted(self.folder.glob("trials-*.npz")):
+            if not (name := _CHUNK.fullmatch(path.name)):
+                continue
+            trials = range(int(name[1]), int(name[2]))
+            if (saved := self._read(path, trials, columns)) is None:
+                self._waste.append(path)
+                continue
+            recognised, wanted = True, slice(trials.start, trials.stop)
+            held[wanted] = True
+            for key, column in columns.items():
+                column[wanted] = saved[key][: len(held[wanted])]
+        if not (self._has_header or recognised) and (header.exists() or self._has_chunks()):
+            raise InputError(
+                f"cannot tell whose checkpoint {self.folder} is: neither {HEADER} nor any chunk "
+                "can be read; use another folder"
+            )
+
+    def claim(self) -> None:
+        """Make a loaded folder this run's own, and clear out what is damaged."""
+        with self._writing():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not self._has_header:
+                self._write(HEADER, self._header)
+            for path in self._waste:
+                path.unlink(missing_ok=True)
+
+    def save(self, trials: range, columns: Columns) -> None:
+        labels = {"header": np.frombuffer(self._header, np.uint8), "first": np.int64(trials.start)}
+        np.savez(content := BytesIO(), **labels, **columns)  # type: ignore[arg-type]
+        with self._writing():
+            self._write(f"trials-{trials.start:012}-{trials.stop:012}.npz", content.getbuffer())
+
+    def _has_chunks(self) -> bool:
+        return any(_CHUNK.fullmatch(path.name) for path in self._waste)
+
+    def _check(self, header: bytes, where: Path) -> bool:
+        """Whether a header can be read. One from another run is an error."""
+        try:
+            content = json.loads(header)
+            version, settings = content["format"], content.get("settings")
+        except (ValueError, KeyError, TypeError):
+            return False
+        if version != FORMAT:
+            raise InputError(
+                f"{where} has checkpoint format {version}; this release reads {FORMAT}"
+            )
+        if found := difference(settings, self.settings):
+            raise InputError(f"the checkpoint {where} has {found}; use another folder")
+        return True
+
+    def _read(self, path: Path, trials: range, columns: Columns) -> Columns | None:
+        """A chunk's arrays, or None if it is damaged. Zip checksums cover all that is read."""
+        content = BytesIO(path.read_bytes())
+        try:
+            saved = dict(np.load(content, allow_pickle=False))
+            header, first = saved["header"].tobytes(), int(saved["first"])
+        except MemoryError:
+            raise
+        except Exception:  # what damaged bytes raise is not documented, and varies
+            return None
+        if not (self._check(header, path) and first == trials.start):
+            return None
+        wanted = {key: (c.dtype, (len(trials), *c.shape[1:])) for key, c in columns.items()}
+        found = {key: (array.dtype, array.shape) for key, array in saved.items()}
+        return saved if wanted.items() <= found.items() else None
+
+    def _write(self, name: str, content: bytes | memoryview) -> None:
+        """The file is whole or absent, whenever the process is killed."""
+        partial = self.folder / _PARTIAL.format(token_hex(8))
+        try:
+            with partial.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.folder / name)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"cannot save to the checkpoint {self.folder}: {error.strerror}. "
+                "Chunks already saved are kept, and a rerun goes on from them",
+            ) from None

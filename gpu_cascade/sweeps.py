@@ -1,0 +1,97 @@
+"""One experiment over a grid of settings, as a tidy table."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import product
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from .errors import InputError, real_number
+from .runner import Folder, claim_folder, subfolder
+from .summaries import Estimate
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# How much of a point is run, and where. Its own checkpoint decides which of these may change.
+_RUN_OPTIONS = {"trials", "batch_size", "device", "backend", "distributed", "progress"}
+
+
+class Result(Protocol):
+    @property
+    def unfinished(self) -> int: ...
+    def __len__(self) -> int: ...
+    def summary(self, level: float, /) -> Mapping[str, Estimate]: ...
+
+
+def sweep(
+    experiment: Callable[..., Result],
+    grid: Mapping[str, Iterable[Any] | Mapping[Any, Any]],
+    *,
+    level: float = 0.95,
+    checkpoint: Folder | None = None,
+    **common: Any,
+) -> "pd.DataFrame":
+    """Call `experiment(**point, **common)` at each point of a grid, and tabulate the summaries.
+
+    `grid` gives each argument's values, as a list or as a dict from labels to values. The table
+    has a row for each combination, with the last argument varying fastest. Each point gets a
+    `checkpoint` of its own within that folder, and under torchrun the ranks share each point.
+
+    >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
+    >>> signals = {mean: Gaussian(0, mean) for mean in (1, 2)}
+    >>> table = sweep(monte_carlo, {"signal": signals}, space=Lattice(201), trials=100)
+    >>> list(table.signal), list(table.columns[:5])
+    ([1, 2], ['signal', 'trials', 'unfinished', 'risk', 'risk_se'])
+    """
+    import pandas as pd
+
+    real_number("level", level, 0, 1)
+    axes = {name: _labelled(name, values) for name, values in grid.items()}
+    if both := sorted(set(axes) & set(common)):
+        raise InputError(f"{both[0]} is given both in the grid and beside it")
+    if checkpoint is not None:
+        shared = {name: value for name, value in common.items() if name not in _RUN_OPTIONS}
+        settings = {"experiment": "sweep", "over": set(axes), **shared}
+        claim_folder(checkpoint, settings, common.get("distributed", True))
+
+    rows = []
+    for labels in product(*axes.values()):
+        point = dict(zip(axes, labels, strict=True))
+        values = {name: axes[name][label] for name, label in point.items()}
+        if checkpoint is not None:
+            values["checkpoint"] = subfolder(checkpoint, point)
+        rows.append(point | summary_row(experiment(**values, **common), level))
+    return pd.DataFrame(rows)
+
+
+def summary_row(result: Result, level: float = 0.95) -> dict[str, Any]:
+    """The counts of trials, then each mean with its standard error and interval."""
+    estimates = {
+        name + suffix: value
+        for name, estimate in result.summary(level).items()
+        for suffix, value in zip(("", "_se", "_low", "_high"), estimate, strict=True)
+    }
+    return {"trials": len(result), "unfinished": result.unfinished} | estimates
+
+
+def _labelled(name: str, values: Any) -> Mapping[Any, Any]:
+    if isinstance(values, Tensor | np.ndarray) and values.ndim == 1:
+        values = values.tolist()
+    if isinstance(values, str) or not np.iterable(values):
+        raise InputError(f"the grid must give a list or dict of values for {name}, got {values!r}")
+    pairs = list(values.items() if isinstance(values, Mapping) else ((x, x) for x in values))
+    labelled = {_label(name, label): value for label, value in pairs}
+    if not pairs or len(labelled) < len(pairs):
+        raise InputError(f"{name} needs at least one value, and a different label for each")
+    return labelled
+
+
+def _label(name: str, value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, Tensor | np.ndarray) or " at 0x" in repr(value):
+        raise InputError(f"the values of {name} need labels: give them as a dict")
+    return repr(value)

@@ -1,0 +1,90 @@
+"""What `test_ranks.py` runs in other processes: `rank_jobs.py JOB FOLDER`."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from test_monte_carlo import assert_identical
+
+from gpu_cascade import Gaussian, InputError, Lattice, monte_carlo, runner, sweep
+from gpu_cascade.runner.checkpoints import Checkpoint
+from gpu_cascade.simulation import Simulation
+
+SPACE, TRIALS = Lattice((41, 41)), 3000
+SETTINGS = {"space": SPACE, "prior": SPACE.ball((20, 20), 9), "trials": TRIALS, "batch_size": 100}
+RANK = int(os.environ.get("RANK", 0))
+
+
+def run(**changes):
+    device = os.environ.get("TEST_DEVICE", "cpu")
+    return monte_carlo(**SETTINGS | {"signal": Gaussian(0, 0.6), "device": device} | changes)
+
+
+def record_trials(folder, name):
+    """Check a result against one process's, and note which trials this rank ran for it."""
+    expected, numbers, start = run(distributed=False), [], Simulation.start
+
+    def slowly(simulation, trials):
+        numbers.extend(trials)
+        time.sleep(0.03)  # so that one rank cannot finish before the other begins
+        return start(simulation, trials)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Simulation, "start", slowly)
+        assert_identical(expected, run(checkpoint=folder / name if name != "shared" else None))
+    (folder / f"{name}-{RANK}.txt").write_text(" ".join(map(str, numbers)))
+
+
+def die(folder):
+    """Be killed halfway through writing a chunk."""
+    write = Checkpoint._write
+
+    def fatal(checkpoint, name, content):
+        if len(list(checkpoint.folder.glob("*.npz"))) >= 7:
+            os.fsync = lambda file: (os.ftruncate(file, 99), os.kill(os.getpid(), signal.SIGKILL))
+        write(checkpoint, name, content)
+
+    Checkpoint._write = fatal
+    run(checkpoint=folder / "killed")
+
+
+def survive_a_restart(folder):
+    if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        die(folder)
+    record_trials(folder, "killed")
+
+
+def cooperate(folder):
+    record_trials(folder, "shared")
+    record_trials(folder, "killed")
+    assert_identical(run(trials=1), run(trials=1, distributed=False))
+    assert not dist.is_initialized()
+
+    with pytest.raises(InputError, match=rf"rank {1 - RANK} has seed .* distributed=False"):
+        run(seed=RANK)
+    with pytest.raises(InputError, match="use another folder"):
+        run(seed=1, checkpoint=folder / "killed")
+    (folder / "file").touch()
+    with pytest.raises(OSError, match="cannot save to the checkpoint"):  # on rank 1, so on both
+        run(checkpoint=folder / ["fine", "file/below"][RANK])
+
+    expected = run(distributed=False)  # as on hosts without a shared disk, and with overlaps
+    run(distributed=False, checkpoint=folder / f"own-{RANK}", trials=[300, 700][RANK])
+    assert_identical(expected, run(checkpoint=folder / f"own-{RANK}"))
+
+    dist.init_process_group("gloo")
+    grid = {"seed": [1, 2]}
+    assert sweep(run, grid, checkpoint=folder / "sweep").equals(sweep(run, grid, distributed=False))
+    dist.all_reduce(total := torch.ones(1))
+    assert total == 2
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    runner._MOST_SECONDS = 0  # each chunk is one batch
+    globals()[sys.argv[1]](Path(sys.argv[2]))
