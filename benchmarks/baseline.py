@@ -20,7 +20,7 @@ Summer = Callable[[Tensor], Tensor]
 _CONVOLUTIONS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
 # Beyond this many taps the FFT wins by so much that timing a convolution only wastes minutes.
 _MOST_TAPS = 800
-CHUNK_CELLS = (2**16, 2**18, 2**20, 2**22, 2**24)
+_CHUNK_CELLS = {"cpu": (2**16, 2**18, 2**20, 2**22, 2**24), "cuda": (2**24, 2**26, 2**28)}
 
 
 def distances(shape: tuple[int, ...], centre: tuple[int, ...], device: torch.device) -> Tensor:
@@ -76,15 +76,15 @@ def summers(
         yield from _convolutions(ball, margin)
 
 
-def chunk_sizes(count: int, cells: int) -> list[int]:
-    return sorted({min(max(target // cells, 1), count) for target in CHUNK_CELLS})
+def chunk_sizes(count: int, cells: int, device: torch.device) -> list[int]:
+    return sorted({min(max(target // cells, 1), count) for target in _CHUNK_CELLS[device.type]})
 
 
 def fastest_ball_sum(fields: Tensor, radius: int) -> tuple[str, Summer, int]:
     """The name of the best way, the way, and its best chunk size."""
     shape, timed = tuple(fields.shape[1:]), []
     for name, summer in summers(shape, radius, radius, fields.device):
-        for chunk in chunk_sizes(len(fields), prod(shape)):
+        for chunk in chunk_sizes(len(fields), prod(shape), fields.device):
             seconds = best_time(lambda s=summer, n=chunk: ball_sum(fields, s, n), 0.03)
             timed.append((seconds, name, summer, chunk))
     return min(timed, key=lambda entry: entry[0])[1:]

@@ -78,6 +78,13 @@ def to_numpy(tensor: Tensor) -> NDArray[Any]:
         return torch.func.debug_unwrap(tensor).numpy(force=True)
 
 
+def count_up_to(rising: Tensor, values: Tensor) -> Tensor:
+    """`searchsorted`. Torch's wakes its CPU threads, which then spin, or hang after a fork."""
+    if rising.device == CPU:
+        return torch.from_numpy(rising.numpy().searchsorted(values.numpy(), side="right"))
+    return torch.searchsorted(rising, values, right=True)
+
+
 def broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
     pairs = zip(reversed(shape), reversed(onto), strict=False)
     return len(shape) <= len(onto) and all(own in (1, other) for own, other in pairs)

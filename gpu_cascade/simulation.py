@@ -10,7 +10,7 @@ from torch import Tensor
 from . import kernels
 from .belief import Belief, outlier_threshold, prior_belief
 from .cascade import draw_readings
-from .devices import Array, require_memory, send, to_widest
+from .devices import Array, count_up_to, require_memory, send, to_widest
 from .errors import InputError
 from .kernels import Backend
 from .kernels.keys import trial_keys, word
@@ -93,9 +93,7 @@ class Simulation:
         numbers = torch.arange(trials.start, trials.stop, device=self.device)
         keys = trial_keys(self.seed, numbers)
         bits = (word(keys, _SOURCE_WORD) >> (64 - _SOURCE_BITS)) & (2**_SOURCE_BITS - 1)
-        sources = self.candidates.coordinates(
-            torch.searchsorted(self._thresholds, bits, right=True)
-        )
+        sources = self.candidates.coordinates(count_up_to(self._thresholds, bits))
         rows = torch.zeros_like(numbers)
         return Batch(numbers, keys, sources, rows, self._prior, 0, self._first_window)
 

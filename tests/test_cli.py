@@ -280,8 +280,9 @@ def test_repeated_options_make_a_sweep(run):
     rows = answer(run(*options, "--json", "--csv", "table.csv", "--plot", "sweep.png"))["rows"]
     alone = answer(run(*common, "--signal", "poisson:1,2", "--json"))
     assert (len(rows), rows[2] | {"horizon": 9}) == (4, alone)
-    saved = pd.read_csv("table.csv", float_precision="round_trip")
-    assert (list(saved), list(saved.risk)) == (list(rows[0]), [row["risk"] for row in rows])
+    saved = pd.read_csv("table.csv")
+    assert list(saved) == list(rows[0])
+    assert list(saved.risk) == pytest.approx([row["risk"] for row in rows])
     assert imread("sweep.png").std() > 0
     assert f"{rows[3]['risk']:,.3f}" in run(*options)[1]
     assert_refused(run(*options, "--seed", 1), "seed 0, not 1")

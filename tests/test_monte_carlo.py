@@ -196,7 +196,9 @@ def test_the_summary_has_students_intervals():
 
 
 def risk_in_child(queue):
-    queue.put(monte_carlo(Lattice((61, 61)), Gaussian(), trials=500, device="cpu").risk)
+    space = Lattice((61, 61))
+    prior = space.ball((30, 30), 9)
+    queue.put(monte_carlo(space, Gaussian(), prior=prior, trials=5000, device="cpu").risk)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")

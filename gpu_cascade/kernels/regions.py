@@ -129,8 +129,9 @@ class Region:
 
     def coordinates(self, places: Tensor) -> Tensor:
         """Packed places [n] -> lattice coordinates [n, ndim]."""
-        flat = places if self.is_box else self.table("index", places.device)[places].long()
-        found = []
+        flat, found = places, []
+        if not self.is_box:
+            flat = self.table("index", places.device).index_select(0, places).long()
         for axis in reversed(self.box):
             found.append(flat % len(axis) + axis.start)
             flat = flat // len(axis)
