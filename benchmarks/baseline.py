@@ -109,7 +109,12 @@ def _powers(shape: tuple[int, ...], device: torch.device) -> list[Tensor]:
 def moments(log_weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Probabilities, the mean counted from the middle of the box, and the variance."""
     shape = tuple(log_weights.shape[1:])
-    probs = rest = log_weights.flatten(1).softmax(1).view_as(log_weights)
+    rows = log_weights.flatten(1)
+    if rows.is_cuda and len(rows) < 64:  # softmax would leave most of the card idle
+        masses = (rows - rows.amax(1, keepdim=True)).exp_()
+        probs = rest = masses.div_(masses.sum(1, keepdim=True)).view_as(log_weights)
+    else:
+        probs = rest = rows.softmax(1).view_as(log_weights)
     found = []
     for powers in _powers(shape, probs.device):
         found.append((rest.flatten(2).sum(2) if rest.ndim > 2 else rest) @ powers)

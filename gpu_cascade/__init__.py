@@ -7,9 +7,12 @@ if TYPE_CHECKING:
     from . import stopping as stopping
     from .balls import ball_sum as ball_sum
     from .cascade import Cascade as Cascade
+    from .certificate import certify as certify
     from .errors import HorizonWarning as HorizonWarning
     from .errors import InputError as InputError
+    from .fitting import fit_optimal as fit_optimal
     from .lattice import Lattice as Lattice
+    from .montecarlo import compare as compare
     from .montecarlo import monte_carlo as monte_carlo
     from .posterior import Posterior as Posterior
     from .recorded import locate as locate
@@ -39,6 +42,9 @@ _MODULES = {
     "SourceTracker": "tracker",
     "Trials": "results",
     "ball_sum": "balls",
+    "certify": "certificate",
+    "compare": "montecarlo",
+    "fit_optimal": "fitting",
     "locate": "recorded",
     "monte_carlo": "montecarlo",
     "stopping": "stopping",

@@ -1,7 +1,7 @@
 """Bayes' rule over the candidate sources, for the tracker and for Monte Carlo."""
 
 from collections.abc import Callable
-from math import inf
+from math import inf, log
 from typing import NamedTuple
 
 import torch
@@ -9,9 +9,12 @@ from torch import Tensor
 
 from .devices import CPU, Array, as_tensor, require_memory, to_numpy, to_widest, widest_float
 from .errors import InputError
+from .kernels.plain.weights import ordered_cumsum
 from .kernels.regions import Region
 from .kernels.specs import Balls, Draws, Evidence, Fields, Kernels, Law, Quadratic
 from .lattice import Lattice
+
+WHOLE = 2**44
 
 
 def outlier_threshold(device: torch.device) -> float:
@@ -91,6 +94,12 @@ class Belief(NamedTuple):
         """`absorb` for some rows, of ratios that are drawn on the spot and hold no outliers."""
         fine, table = kernels.advance(self.weights, self.table, rows, draws, law)
         return Belief(Fields(fine, self.weights.region), table, fine)
+
+
+def whole_shares(log_weights: Tensor) -> Tensor:
+    """Rows of log weights with a peak of 0, as int64 shares of about `WHOLE`, for exact sums."""
+    masses = (log_weights * (1 / log(2))).exp2_()  # `exp` would wake torch's threads much sooner
+    return masses.mul_(WHOLE / ordered_cumsum(masses)[:, -1:]).long()
 
 
 def prior_belief(space: Lattice, prior: Array | None) -> tuple[Belief, torch.Size]:

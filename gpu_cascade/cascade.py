@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from . import kernels
+from .clock import radius_at
 from .devices import require_memory, resolve_device, widest_float
 from .errors import InputError, real_number, whole_number
 from .kernels import Backend
@@ -16,7 +17,6 @@ from .kernels.regions import Region
 from .kernels.specs import Draws, Kernels
 from .lattice import Lattice, Sites, as_lattice
 from .signals import Parametric, Signal, SignalLike, as_signal
-from .tracker import radius_at
 
 _FRAME_BYTES = 48
 

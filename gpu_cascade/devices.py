@@ -51,9 +51,10 @@ def to_widest(tensor: Tensor, device: torch.device) -> Tensor:
 def send(array: NDArray[Any], device: torch.device) -> Tensor:
     """An array on a device, without waiting for that device. Any later call may use the result."""
     with torch.inference_mode(False), torch._C._DisableFuncTorch():
-        if device.type == "cuda":
+        if device.type != "cuda":
+            return torch.from_numpy(array).to(device)
+        with torch.cuda.device(device):  # pinning would otherwise open a context on GPU 0
             return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
-        return torch.from_numpy(array).to(device)
 
 
 def as_tensor(name: str, values: Any) -> Tensor:
@@ -76,6 +77,11 @@ def to_numpy(tensor: Tensor) -> NDArray[Any]:
     """The values of a tensor, even inside a `torch.func` transform."""
     with torch._C._DisableFuncTorch():
         return torch.func.debug_unwrap(tensor).numpy(force=True)
+
+
+def may_hold(mask: Tensor) -> bool:
+    """False if no entry is true, and finding that out means no wait for a device."""
+    return mask.device != CPU or bool(mask.any())
 
 
 def count_up_to(rising: Tensor, values: Tensor) -> Tensor:

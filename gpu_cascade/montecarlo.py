@@ -1,27 +1,27 @@
 """Monte Carlo over many sources of a lattice cascade."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from . import kernels
-from .batches import HOST_BATCH_TRIALS, Batches, Ended
-from .devices import CPU, Array, require_memory
+from .devices import Array, require_memory
+from .endings import Endings, empty_columns
 from .errors import HorizonWarning, InputError, whole_number
 from .kernels import Backend
 from .lattice import Lattice, as_lattice
-from .results import Trials
-from .runner import Columns, Folder, own_device, run_trials
-from .signals import SignalLike, as_signal
-from .simulation import Simulation
-from .stopping import FixedTime, Rule, VarianceRule
+from .problem import Problem
+from .results import Comparison, Trials
+from .runner import Columns, Folder, run_trials
+from .signals import SignalLike
+from .stopping import FixedTime, LookaheadRule, OptimalRule, Rule, VarianceRule
+from .stopping.base import as_rule, objective_of
 
-_RESULT_BYTES = 128  # a trial, with the temporaries of a summary
+Label = TypeVar("Label")
+
+_RESULT_BYTES = 160  # a trial, with the temporaries of a summary
 
 
 def monte_carlo(
@@ -56,78 +56,116 @@ def monte_carlo(
     >>> result.source.shape, result.unfinished
     (torch.Size([500, 2]), 0)
     """
-    rule = VarianceRule() if rule is None else rule
-    if isinstance(rule, type) or not isinstance(rule, Rule):
-        raise InputError(
-            f"rule must be callable and have a site_cost, as VarianceRule(); got {rule!r}"
-        )
-    trials = whole_number("trials", trials, 1)
-    signal = as_signal(signal, as_lattice(space).shape)
-    usual = max(space.diameter, rule.time if isinstance(rule, FixedTime) else 0)
-    horizon = usual if horizon is None else whole_number("horizon", horizon)
-    require_memory(f"the results of {trials:,} trials", _RESULT_BYTES * trials)
-    simulation = Simulation(space, signal, prior, seed, own_device(device), backend)
-    experiment = _Experiment(Batches(simulation, rule, horizon, batch_size))
-    columns = run_trials(
-        experiment, trials, checkpoint=checkpoint, distributed=distributed, progress=progress
+    options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
+    rules = [VarianceRule() if rule is None else as_rule(rule)]
+    problem = Problem(
+        space, signal, prior, seed=seed, horizon=_horizon(space, rules, horizon), **options
     )
-    tensors = {name: torch.from_numpy(column) for name, column in columns.items()}
-    result = Trials(**tensors, site_cost=float(rule.site_cost), horizon=horizon)
-    if result.unfinished:
-        warnings.warn(
-            f"{result.unfinished:,} of {trials:,} trials had not stopped at the horizon, time "
-            f"{horizon}; their results are those at that time, and `stopped` marks the others",
-            HorizonWarning,
-            stacklevel=2,
-        )
-    return result
+    return _run(problem, rules, trials, checkpoint, distributed, progress)[0]
+
+
+def compare(
+    space: Lattice,
+    signal: SignalLike,
+    rules: Mapping[Label, Rule],
+    prior: Array | None = None,
+    *,
+    trials: int = 10_000,
+    seed: int = 0,
+    horizon: int | None = None,
+    batch_size: int | None = None,
+    device: torch.device | str | None = None,
+    backend: Backend = "auto",
+    checkpoint: Folder | None = None,
+    distributed: bool = True,
+    progress: bool = True,
+) -> Comparison[Label]:
+    """`monte_carlo` for several labelled rules, on the same paths and in one pass.
+
+    >>> from gpu_cascade import Gaussian
+    >>> rules = {"T+": VarianceRule(), "tight": VarianceRule(tight=True)}
+    >>> results = compare(Lattice(201), Gaussian(0, 2), rules, trials=100)
+    >>> (results["tight"].stop_time <= results["T+"].stop_time).all()
+    tensor(True)
+    """
+    if not (isinstance(rules, Mapping) and rules):
+        raise InputError(f"rules must be a dict from labels to rules, got {rules!r}")
+    options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
+    chosen = list(map(as_rule, rules.values()))
+    problem = Problem(
+        space, signal, prior, seed=seed, horizon=_horizon(space, chosen, horizon), **options
+    )
+    results = _run(problem, chosen, trials, checkpoint, distributed, progress)
+    return Comparison(zip(rules, results, strict=True))
+
+
+def _horizon(space: Lattice, rules: Sequence[Rule], horizon: int | None) -> int:
+    times = [rule.time for rule in rules if isinstance(rule, FixedTime | LookaheadRule)]
+    return max([as_lattice(space).diameter, *times]) if horizon is None else horizon
+
+
+def _run(
+    problem: Problem,
+    rules: Sequence[Rule],
+    trials: int,
+    checkpoint: Folder | None,
+    distributed: bool,
+    progress: bool,
+) -> list[Trials]:
+    trials = whole_number("trials", trials, 1)
+    require_memory(f"the results of {trials:,} trials", _RESULT_BYTES * trials * len(rules))
+    for rule in rules:
+        if isinstance(rule, OptimalRule):
+            rule.check(problem.model())
+    columns = run_trials(
+        _Experiment(problem, rules),
+        trials,
+        checkpoint=checkpoint,
+        distributed=distributed,
+        progress=progress,
+    )
+    results = []
+    for number, rule in enumerate(rules):
+        tensors = {name: torch.from_numpy(x) for name, x in _of_rule(columns, number).items()}
+        result = Trials(float(rule.site_cost), objective_of(rule), problem.horizon, **tensors)
+        results.append(result)
+        if result.unfinished:
+            warnings.warn(
+                f"{result.unfinished:,} of {trials:,} trials had not stopped at the horizon, time "
+                f"{problem.horizon}; their results are those at that time, and `stopped` marks "
+                "the others",
+                HorizonWarning,
+                stacklevel=3,
+            )
+    return results
+
+
+def _of_rule(columns: Columns, number: int) -> Columns:
+    prefix = f"{number}."
+    return {name.removeprefix(prefix): x for name, x in columns.items() if name.startswith(prefix)}
 
 
 @dataclass
 class _Experiment:
-    batches: Batches
+    problem: Problem
+    rules: Sequence[Rule]
 
     def settings(self) -> dict[str, Any]:
-        batches, simulation = self.batches, self.batches.simulation
-        return {
-            "experiment": "lattice",
-            "space": simulation.space,
-            "signal": simulation.signal,
-            "prior": simulation.prior_settings(),
-            "rule": batches.rule,
-            "horizon": batches.horizon,
-            "seed": int(simulation.seed),
-            "device": simulation.device.type,
-            "backend": kernels.resolve(simulation.backend, simulation.device),
-        }
+        rules = {f"rule {k}" if k else "rule": rule for k, rule in enumerate(self.rules)}
+        return {"experiment": "lattice"} | self.problem.settings() | rules
 
     def columns(self, trials: int) -> Columns:
-        ended = Ended.empty(trials, self.batches.simulation.space.ndim, CPU)
-        return {name: column.numpy() for name, column in ended._asdict().items()} | {
-            "squared_error": np.empty(trials, np.float32),
-            "affected": np.empty(trials, np.int64),
+        return {
+            f"{number}.{name}": column
+            for number in range(len(self.rules))
+            for name, column in empty_columns(trials, self.problem.space.ndim).items()
         }
 
     def batch_size(self) -> int:
-        return self.batches.first_size()
+        return self.problem.batches.first_size()
 
     def run(self, trials: range, out: Columns, report: Callable[[int], None]) -> None:
-        space, ended = self.batches.simulation.space, self.batches.run(trials, report)
-        error = space.displacement(ended.source, ended.estimate).square().sum(1)
-        for name, values in (*ended._asdict().items(), ("squared_error", error)):
-            out[name][:] = values.numpy(force=True)
-        out["affected"][:] = _affected(space, out["stop_time"], out["source"])
-
-
-def _affected(space: Lattice, radii: NDArray[Any], centres: NDArray[Any]) -> NDArray[Any]:
-    """|N(time)| for each trial. Only the balls that a border cuts need counting one by one."""
-    sizes = np.array([space.ball_size(t) for t in range(min(radii.max(), space.diameter) + 1)])
-    counts = sizes[radii.clip(max=space.diameter)]
-    cut = np.zeros(len(radii), bool)
-    for places, side in zip(centres.T, () if space.periodic else space.shape, strict=False):
-        cut |= np.minimum(places, side - 1 - places) < radii
-    trials = np.flatnonzero(cut)
-    for first in range(0, len(trials), HOST_BATCH_TRIALS):
-        some = trials[first : first + HOST_BATCH_TRIALS]
-        counts[some] = space.ball_size(*map(torch.from_numpy, (radii[some], centres[some])))
-    return counts
+        endings = Endings(self.problem, self.rules, len(trials))
+        self.problem.run(trials, endings, report)
+        for number in range(len(self.rules)):
+            endings.write(number, _of_rule(out, number))

@@ -1,37 +1,48 @@
 """The posterior over sources at one time, and what can be read from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, wraps
-from math import inf
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property, reduce, wraps
+from math import ceil, inf
+from operator import add
+from typing import Any, Literal, TypeVar, get_args
 
 import torch
 from torch import Tensor
 
 from . import kernels
 from .belief import Belief
+from .clock import Clock, radius_at
+from .devices import as_tensor
+from .errors import InputError, real_number, whole_number
 from .kernels import Backend
 from .kernels.specs import PEAK, TOTAL, VARIANCE, Kernels
 from .lattice import Lattice
+from .marginals import Marginal
+from .nearby import Ball, likeliest_ball
 from .shells import Shell, shell
+from .signals import Signal
 from .summaries import TIE, credible_mask
 
-
-class Clock(NamedTuple):
-    """When a frame was read, how far the cascade had come by then, and by the frame before."""
-
-    time: float
-    radius: int
-    previous_radius: int
+Objective = Literal["squared", "distance"]
+"""The loss of an estimate: its squared Euclidean distance from the source, or its steps from it."""
 
 
-def _lazy(method: "Callable[[Posterior], Tensor]") -> "cached_property[Tensor]":
+Value = TypeVar("Value")
+
+
+def check_objective(objective: Any) -> Objective:
+    if objective not in get_args(Objective):
+        raise InputError(f"objective must be 'squared' or 'distance', got {objective!r}")
+    return objective
+
+
+def _lazy(method: "Callable[[Posterior], Value]") -> "cached_property[Value]":
     """A cached property that keeps its gradient even if it is first read under `no_grad`."""
 
     @wraps(method)
-    def compute(self: "Posterior") -> Tensor:
-        if not self._belief.table.requires_grad:
+    def compute(self: "Posterior") -> Value:
+        if not self.belief.table.requires_grad:
             return method(self)
         with torch.inference_mode(False), torch.enable_grad():
             return method(self)
@@ -44,11 +55,14 @@ class Posterior:
     """P(source = u | frames so far). Each quantity is computed when first read."""
 
     space: Lattice
+    signal: Signal
+    speed: float
     batch_shape: torch.Size
     dtype: torch.dtype
-    _clock: Clock
-    _belief: Belief
-    _backend: Backend
+    clock: Clock
+    belief: Belief
+    backend: Backend
+    _balls: dict[int, Ball] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         batch = f", batch_shape={tuple(self.batch_shape)}" if self.batch_shape else ""
@@ -57,16 +71,16 @@ class Posterior:
     @property
     def time(self) -> float:
         """The time of the last frame, counted from the onset."""
-        return self._clock.time
+        return self.clock.time
 
     @property
     def radius(self) -> int:
         """How far the cascade had spread at the last frame."""
-        return self._clock.radius
+        return self.clock.radius
 
     @property
     def device(self) -> torch.device:
-        return self._belief.table.device
+        return self.belief.table.device
 
     @_lazy
     def log_probs(self) -> Tensor:
@@ -91,28 +105,84 @@ class Posterior:
     @_lazy
     def mode(self) -> Tensor:
         """The most probable site, or the first of those that tie: int64 [*batch, ndim]."""
-        values, region = self._belief.weights
-        tied = values >= self._belief.table[:, PEAK, None] - TIE
+        values, region = self.belief.weights
+        tied = values >= self.belief.table[:, PEAK, None] - TIE
         return region.coordinates(tied.byte().argmax(1)).reshape(*self.batch_shape, -1)
+
+    @_lazy
+    def mode_probability(self) -> Tensor:
+        """[*batch]."""
+        return self.belief.table[:, TOTAL].reciprocal().to(self.dtype).reshape(self.batch_shape)
+
+    @_lazy
+    def median(self) -> Tensor:
+        """A site with the least expected distance to the source: int64 [*batch, ndim]."""
+        medians = torch.stack([marginal.median() for marginal in self._marginals], 1)
+        return medians.reshape(*self.batch_shape, -1)
+
+    @_lazy
+    def expected_distance(self) -> Tensor:
+        """The expected number of steps from the median to the source: [*batch]."""
+        return self.expected_loss("distance", self.median)
+
+    def estimate(self, objective: Objective = "squared") -> Tensor:
+        """The mean, or for the distance objective the median."""
+        return self.mean if check_objective(objective) == "squared" else self.median
+
+    def expected_loss(self, objective: Objective = "squared", at: Tensor | None = None) -> Tensor:
+        """Of the best estimate, or of the points `at`, [*batch, ndim]. Returns [*batch]."""
+        squared = check_objective(objective) == "squared"
+        if at is None:
+            return self.variance if squared else self.expected_distance
+        points = as_tensor("at", at).to(self.belief.table)
+        if points.shape != (wanted := (*self.batch_shape, self.space.ndim)):
+            raise InputError(f"an estimate must have shape {wanted}, got {tuple(points.shape)}")
+        axes = zip(self._marginals, points.reshape(-1, self.space.ndim).unbind(1), strict=True)
+        gaps = (each.expected_gap(point, 2 if squared else 1) for each, point in axes)
+        return reduce(add, gaps).to(self.dtype).reshape(self.batch_shape)
+
+    def likeliest_ball(self, radius: int) -> Ball:
+        """The ball of a radius that is most likely to hold the source, if that is over a half.
+
+        Otherwise it is the best of those near the median.
+        """
+        radius = min(whole_number("radius", radius), self.space.diameter)
+        if radius not in self._balls:
+            medians = self.median.reshape(-1, self.space.ndim)
+            centre, outside = likeliest_ball(
+                self.space, self.belief, medians, radius, self._kernels
+            )
+            shape = self.batch_shape
+            self._balls[radius] = Ball(centre.view(*shape, -1), outside.to(self.dtype).view(shape))
+        return self._balls[radius]
 
     @_lazy
     def affected(self) -> Tensor:
         """The expected number of sites that the cascade has reached, E|N(t)|: [*batch]."""
-        return self._expected(self._shell(-1)).reshape(self.batch_shape)
+        return self._expected(self._shell(-1, self.radius))
 
     @_lazy
     def newly_affected(self) -> Tensor:
         """The expected number reached since the frame before, E|∂N(t)|: [*batch]."""
-        return self._expected(self._shell(self._clock.previous_radius)).reshape(self.batch_shape)
+        return self._expected(self._shell(self.clock.previous_radius, self.radius))
+
+    @_lazy
+    def next_affected(self) -> Tensor:
+        """The expected number that one more unit of time adds, E|∂N(t + 1)|: [*batch]."""
+        return self.affected_by(self.time + 1)
+
+    def affected_by(self, time: float) -> Tensor:
+        """The expected number added by the first frame from `time` on, one unit of time apart."""
+        later = self.time + max(ceil(real_number("time", time) - self.time - 1e-9), 0)
+        return self._expected(self._shell(self.radius, radius_at(later, self.speed)))
 
     def newly_affected_at_least(self, amount: Tensor) -> Tensor:
         """`newly_affected >= amount`, which skips the expectation wherever bounds decide."""
-        sizes, amounts = self._shell(self._clock.previous_radius), amount.detach().reshape(-1)
-        answer = amounts <= sizes.least
-        if sizes.shortfall is not None:
-            unsure = (amounts <= sizes.most) ^ answer
-            answer |= unsure & (amounts <= self._expected(sizes, unsure))
-        return answer.reshape(self.batch_shape)
+        return self._at_least(self._shell(self.clock.previous_radius, self.radius), amount)
+
+    def next_affected_at_least(self, amount: Tensor) -> Tensor:
+        """The same for `next_affected`."""
+        return self._at_least(self._shell(self.radius, self.clock.tick(self.speed).radius), amount)
 
     def credible_set(self, level: float = 0.9) -> Tensor:
         """The mask of the most probable sites that hold at least `level`: [*batch, *lattice].
@@ -123,56 +193,54 @@ class Posterior:
 
     @property
     def _kernels(self) -> Kernels:
-        return kernels.pick(self._backend, self.device, self._belief.weights.values)
+        return kernels.pick(self.backend, self.device, self.belief.weights.values)
 
     def _packed_log_probs(self) -> Tensor:
-        table = self._belief.table
-        return self._belief.weights.values - table[:, PEAK, None] - table[:, TOTAL, None].log()
+        table = self.belief.table
+        return self.belief.weights.values - table[:, PEAK, None] - table[:, TOTAL, None].log()
 
     def _spread(self, values: Tensor, fill: float) -> Tensor:
         shape = self.space.shape
-        return self._belief.weights.region.spread(values, shape, fill).reshape(
+        return self.belief.weights.region.spread(values, shape, fill).reshape(
             self.batch_shape + shape
         )
 
-    def _shell(self, inner: int) -> Shell:
-        region = self._belief.weights.region
-        return shell(self.space, region, inner, self.radius, self.device, self._backend)
+    def _shell(self, inner: int, outer: int) -> Shell:
+        region = self.belief.weights.region
+        return shell(self.space, region, inner, outer, self.device, self.backend)
 
     def _expected(self, sizes: Shell, wanted: Tensor | None = None) -> Tensor:
-        values, table = self._belief.weights.values, self._belief.table
+        values, table = self.belief.weights.values, self.belief.table
         if sizes.shortfall is None:
-            return table.new_full(table.shape[:1], int(sizes.most), dtype=self.dtype)
+            return table.new_full(self.batch_shape, int(sizes.most), dtype=self.dtype)
         wanted = table.new_ones(len(table), dtype=torch.bool) if wanted is None else wanted
-        lost = self._kernels.expectation(values, table, wanted, sizes.shortfall.to(self.dtype))
-        return (sizes.most - lost).clamp(min=sizes.least).to(self.dtype)
+        amounts = sizes.shortfall.to(self.dtype)
+        lost = self._kernels.expectation(values, table, wanted.reshape(-1), amounts)
+        return (sizes.most - lost).clamp(min=sizes.least).to(self.dtype).reshape(self.batch_shape)
+
+    def _at_least(self, sizes: Shell, amount: Tensor) -> Tensor:
+        answer = amount <= sizes.least
+        if sizes.shortfall is None:
+            return answer
+        unsure = (amount <= sizes.most) ^ answer
+        return answer | (unsure & (amount <= self._expected(sizes, unsure)))
+
+    @_lazy
+    def _marginals(self) -> list[Marginal]:
+        weights, table = self.belief.weights, self.belief.table
+        masses = self._kernels.marginals(weights, table, self.dtype)
+        probs = (mass / table[:, TOTAL, None] for mass in masses)
+        return list(map(Marginal, probs, weights.region.box, self.space.periods))
 
     @_lazy
     def _moments(self) -> Tensor:
         """The belief's table of moments, redone if the candidates reach round a torus."""
-        table, box = self._belief.table, self._belief.weights.region.box
+        table, box = self.belief.table, self.belief.weights.region.box
         if self.space.periodic and any(
             2 * (len(axis) - 1) > side for axis, side in zip(box, self.space.shape, strict=True)
         ):
-            masses = self._kernels.marginals(self._belief.weights, table, self.dtype)
-            probs = (mass / table[:, TOTAL, None] for mass in masses)
-            means, variances = zip(*map(_on_circle, probs, box, self.space.shape), strict=True)
-            table = torch.stack(
-                [*table[:, :VARIANCE].unbind(1), torch.stack(variances).sum(0), *means], 1
-            )
+            means = [marginal.circular_mean() for marginal in self._marginals]
+            gaps = map(Marginal.expected_gap, self._marginals, means, [2] * len(means))
+            table = torch.stack([*table[:, :VARIANCE].unbind(1), reduce(add, gaps), *means], 1)
         table = table.to(dtype=self.dtype, copy=True)
         return table if len(self.batch_shape) == 1 else table.view(*self.batch_shape, -1)
-
-
-def _on_circle(probs: Tensor, axis: range, period: int) -> tuple[Tensor, Tensor]:
-    """The Fréchet mean, in [-0.5, period - 0.5), and variance of laws [fields, places].
-
-    Cutting the circle anywhere gives a law on a line; the right cut has the least variance.
-    """
-    places = torch.arange(axis.start, axis.stop, dtype=probs.dtype, device=probs.device)
-    moved, moment = probs.cumsum(1), (probs * places).cumsum(1)
-    means = moment[:, -1:] + period * moved
-    cut = (period * (2 * moment + period * moved) - means.square()).argmin(1, keepdim=True)
-    mean = means.gather(1, cut)
-    gaps = (places - mean + period / 2) % period - period / 2
-    return (mean[:, 0] + 0.5) % period - 0.5, (probs * gaps.square()).cumsum(1)[:, -1]

@@ -1,32 +1,44 @@
 """What a Monte Carlo run found: each trial, and their summary."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 
 from torch import Tensor
 
-from .summaries import Estimate, estimate_mean, standard_error
+from .posterior import Objective
+from .summaries import Estimate, estimate_mean, standard_error, summary_row
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Label = TypeVar("Label")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trials:
     """One entry a trial, on the CPU. A trial that did not stop has its values at the horizon."""
 
+    site_cost: float
+    objective: Objective
+    horizon: int
     source: Tensor
     """int64 [trials, ndim]."""
     estimate: Tensor
-    """The posterior mean at the end: [trials, ndim]."""
+    """[trials, ndim]: the posterior mean or median at the end, unless the rule has its own."""
     stop_time: Tensor
     """The time of the last frame read, counted from 0."""
     stopped: Tensor
     """True if the rule ended the trial, False if the horizon did."""
     squared_error: Tensor
     """The squared Euclidean distance from the estimate to the source."""
+    distance: Tensor
+    """The steps to the source from the site nearest the estimate."""
     variance: Tensor
-    """The posterior variance at the end, which is the expected squared error."""
+    """The posterior variance at the end."""
+    expected_loss: Tensor
+    """The posterior mean of `loss` at the end."""
     affected: Tensor
     """|N(T)|, the number of sites that the cascade had reached."""
-    site_cost: float
-    horizon: int
 
     def __len__(self) -> int:
         return len(self.source)
@@ -43,14 +55,19 @@ class Trials:
         return len(self) - int(self.stopped.sum())
 
     @property
+    def loss(self) -> Tensor:
+        """`squared_error` or `distance`, as the objective says."""
+        return self.squared_error if self.objective == "squared" else self.distance.float()
+
+    @property
     def cost(self) -> Tensor:
-        """squared_error + site_cost · affected."""
-        return self.squared_error + self.site_cost * self.affected.float()
+        """loss + site_cost · affected."""
+        return self.loss + self.site_cost * self.affected.float()
 
     @property
     def expected_cost(self) -> Tensor:
-        """variance + site_cost · affected, which has the mean of `cost` and less noise."""
-        return self.variance + self.site_cost * self.affected.float()
+        """expected_loss + site_cost · affected, which has the mean of `cost` and less noise."""
+        return self.expected_loss + self.site_cost * self.affected.float()
 
     @property
     def risk(self) -> float:
@@ -67,7 +84,26 @@ class Trials:
             "risk": self.expected_cost,
             "stop_time": self.stop_time,
             "squared_error": self.squared_error,
+            "distance": self.distance,
             "affected": self.affected,
         }
         found = {name: estimate_mean(values, level) for name, values in samples.items()}
         return {name: mean._replace(low=max(mean.low, 0.0)) for name, mean in found.items()}
+
+
+class Comparison(dict[Label, Trials]):
+    """The trials of several rules on the same paths, by label."""
+
+    def table(self, level: float = 0.95) -> "pd.DataFrame":
+        """Each rule's summary, and the `excess` of its risk over the first rule's.
+
+        The excess is paired by path, so its standard error is far below that of either risk.
+        """
+        import pandas as pd
+
+        first, rows = next(iter(self.values())).expected_cost, []
+        for label, result in self.items():
+            excess = estimate_mean(result.expected_cost - first, level)
+            paired = {"excess": excess.mean, "excess_se": excess.se}
+            rows.append({"rule": label} | summary_row(result, level) | paired)
+        return pd.DataFrame(rows)

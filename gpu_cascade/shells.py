@@ -43,7 +43,7 @@ def _count(
         return Shell(least, most, most - sizes)
 
 
-_cached_count = lru_cache(maxsize=32)(_count)
+_cached_count = lru_cache(maxsize=128)(_count)
 
 
 def _ball_sizes(

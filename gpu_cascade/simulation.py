@@ -1,117 +1,115 @@
 """Batches of simulated trials, advanced frame by frame."""
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from . import kernels
-from .belief import Belief, outlier_threshold, prior_belief
+from .belief import Belief, outlier_threshold, whole_shares
 from .cascade import draw_readings
-from .devices import Array, count_up_to, require_memory, send, to_widest
-from .errors import InputError
+from .clock import BEFORE_ONSET, Clock
+from .devices import count_up_to, require_memory, to_widest
 from .kernels import Backend
-from .kernels.keys import trial_keys, word
+from .kernels.keys import word
 from .kernels.regions import Region
 from .kernels.specs import LARGEST_FLOAT32_RATIO, Balls, Draws, Evidence, Fields
 from .lattice import Lattice
-from .posterior import Clock, Posterior
+from .posterior import Posterior
 from .signals import Signal, log_ratios
 
 _WIDE_BYTES = 96  # a cell of the window, where readings are drawn and weighed apart
-_SOURCE_BITS = 53
-_SOURCE_WORD = -2  # of a trial's stream; frame t takes word t
+_SOURCE_WORD = -2  # of a trial's stream; its frames take the words from 0 on
 
 
 class Batch(NamedTuple):
-    """Trials that are about to read the frame at `time`. Tensors have one entry a trial."""
+    """Trials that have read some `frames`. Tensors have one entry a trial."""
 
-    trials: Tensor  # numbers
+    places: Tensor  # in their run
     keys: Tensor
     sources: Tensor
-    rows: Tensor  # in the belief, which may also hold trials that have since stopped
+    rows: Tensor  # in the belief, which may also hold trials that have since been dropped
+    alive: Tensor  # false once a trial has ended, until it is dropped
     belief: Belief
-    time: int
-    window: Region  # the cells whose readings can matter
+    frames: int
+    clock: Clock  # of the next frame
+    window: Region  # the cells whose readings can matter in it
 
     @property
     def size(self) -> int:
-        return self.trials.shape[0]
+        return self.places.shape[0]
 
-    def keep(self, places: Tensor) -> "Batch":
-        trials, keys, sources, rows = (column.index_select(0, places) for column in self[:4])
-        return Batch(trials, keys, sources, rows, self.belief, self.time, self.window)
+    def keep(self, which: Tensor) -> "Batch":
+        return Batch._make([*(column.index_select(0, which) for column in self[:5]), *self[5:]])
 
 
 class Simulation:
-    """Draws sources from a prior and frames from a signal, and tracks each trial's posterior.
+    """Draws sources from rows of log weights and frames from a signal, and tracks each trial.
 
-    All of a trial's randomness follows from the seed and its number.
+    All of a trial's randomness follows from its key.
     """
 
     def __init__(
         self,
         space: Lattice,
         signal: Signal,
-        prior: Array | None,
-        seed: int,
+        weights: Fields,
         device: torch.device,
         backend: Backend,
+        last: Clock = BEFORE_ONSET,
+        speed: float = 1.0,
     ) -> None:
-        self.space, self.signal, self.seed, self.device = space, signal, seed, device
+        self.space, self.signal, self.device, self.speed = space, signal, device, speed
         self.backend, self.kernels = backend, kernels.pick(backend, device)
-        belief, batch = prior_belief(space, prior)
-        if batch:
-            raise InputError(f"prior must have shape {space.shape}, without batch axes")
-        self.candidates = belief.weights.region
-        self._log_prior = belief.fine[0].numpy(force=True)
-        cumulative = np.exp(self._log_prior, dtype=np.float64).cumsum()
-        thresholds = np.ceil(cumulative / cumulative[-1] * 2.0**_SOURCE_BITS).astype(np.int64)
-        self._thresholds = send(thresholds, device)
+        values, self.candidates = to_widest(weights.values.detach(), device), weights.region
+        values = values - values.amax(1, keepdim=True)
+        shares = whole_shares(values)
+        self._totals, self._cumulative = shares.sum(1), shares.flatten().cumsum(0)
+        self._before = self._totals.cumsum(0) - self._totals
 
         law = signal.law(space.shape, device)
         self._law = law if law is not None and law.bound <= LARGEST_FLOAT32_RATIO else None
-        belief = belief.map(lambda tensor: to_widest(tensor.detach(), device))
-        fine = belief.fine if self._law is None else belief.fine.float()
-        self._prior = Belief(Fields(fine, self.candidates), belief.table, fine)
+        fine = values if self._law is None else values.float()
+        self._belief = Belief(Fields(fine, self.candidates), values.new_zeros(len(fine), 1), fine)
         # Per-site distributions cannot be cut down to a window.
-        whole = law is None and signal.site_shape
-        self._first_window = Region.whole(space.shape) if whole else self.candidates
+        cells = Region.whole(space.shape) if law is None and signal.site_shape else self.candidates
+        self._clock, self._bytes = last.tick(speed), dict[int, int]()
+        self._window = self._widened(cells, self._clock.radius)
 
-    def prior_settings(self) -> dict[str, Any]:
-        """The prior, whatever its scale and type, and however its logarithms were rounded."""
-        region = self.candidates
-        return {
-            "box": region.outline,
-            "rows": region.runs,
-            "weights": self._log_prior.round(9) + 0.0,
-        }
+    @staticmethod
+    def after(posterior: Posterior, rows: Tensor) -> "Simulation":
+        """Futures of some entries of a posterior, with a frame at each further unit of time."""
+        values, region = posterior.belief.weights
+        model = posterior.space, posterior.signal, Fields(values[rows], region), posterior.device
+        return Simulation(*model, posterior.backend, posterior.clock, posterior.speed)
 
-    def start(self, trials: range) -> Batch:
-        numbers = torch.arange(trials.start, trials.stop, device=self.device)
-        keys = trial_keys(self.seed, numbers)
-        bits = (word(keys, _SOURCE_WORD) >> (64 - _SOURCE_BITS)) & (2**_SOURCE_BITS - 1)
-        sources = self.candidates.coordinates(count_up_to(self._thresholds, bits))
-        rows = torch.zeros_like(numbers)
-        return Batch(numbers, keys, sources, rows, self._prior, 0, self._first_window)
+    def start(self, places: range, keys: Tensor, rows: Tensor) -> Batch:
+        totals, before = (x.index_select(0, rows) for x in (self._totals, self._before))
+        picks = before + (word(keys, _SOURCE_WORD) & (2**63 - 1)) % totals
+        cells = count_up_to(self._cumulative, picks) % self.candidates.size
+        numbers = torch.arange(places.start, places.stop, device=self.device)
+        trials = numbers, keys, self.candidates.coordinates(cells), rows
+        alive = torch.ones_like(keys, dtype=torch.bool)
+        return Batch(*trials, alive, self._belief, 0, self._clock, self._window)
 
     def trial_bytes(self, batch: Batch | None = None) -> int:
         """How much memory one trial uses up at a batch's next frame; by default, at the first."""
-        window, time = (batch.window, batch.time) if batch else (self._first_window, 0)
-        space = self.space
+        window, clock = (batch.window, batch.clock) if batch else (self._window, self._clock)
         if self._law is None:
             return _WIDE_BYTES * prod(window.shape + self.signal.event_shape)
-        balls = Balls.between(window, self.candidates, space.periods, min(time, space.diameter))
-        return self.kernels.advance_bytes(window, self.candidates, balls)
+        radius = min(clock.radius, self.space.diameter)
+        if radius not in self._bytes:
+            balls = Balls.between(window, self.candidates, self.space.periods, radius)
+            self._bytes[radius] = self.kernels.advance_bytes(window, self.candidates, balls)
+        return self._bytes[radius]
 
     def step(self, batch: Batch) -> tuple[Posterior, Batch]:
         """Read one frame. Returns the posterior after it, and the batch ready for the next."""
-        space, window, time, count = self.space, batch.window, batch.time, batch.size
+        space, window, clock, count = self.space, batch.window, batch.clock, batch.size
         require_memory("this batch of trials", count * self.trial_bytes(batch), self.device)
-        radius = min(time, space.diameter)
-        draws = Draws(batch.keys, batch.sources, time, radius, space.periods, window)
+        radius = min(clock.radius, space.diameter)
+        draws = Draws(batch.keys, batch.sources, batch.frames, radius, space.periods, window)
         if self._law is None:
             belief = batch.belief.map(lambda tensor: tensor[batch.rows])
             belief = belief.absorb(
@@ -120,12 +118,18 @@ class Simulation:
         else:
             law = self._law._replace(terms=window.restrict(self._law.terms, space.shape))
             belief = batch.belief.advance(batch.rows, draws, law, self.kernels)
-        shape, clock = torch.Size([count]), Clock(time, time, time - 1)
-        posterior = Posterior(space, shape, torch.float32, clock, belief, self.backend)
-        rows = torch.arange(count, device=self.device)
+        model, state = (space, self.signal, self.speed), (clock, belief, self.backend)
+        posterior = Posterior(*model, torch.Size([count]), torch.float32, *state)
+        rows, later = torch.arange(count, device=self.device), clock.tick(self.speed)
+        window = self._widened(window, later.radius - clock.radius)
         return posterior, Batch(
-            *batch[:3], rows, belief, time + 1, window.widen(space.shape, space.periodic)
+            *batch[:3], rows, batch.alive, belief, batch.frames + 1, later, window
         )
+
+    def _widened(self, cells: Region, steps: int) -> Region:
+        for _ in range(min(steps, self.space.diameter)):
+            cells = cells.widen(self.space.shape, self.space.periodic)
+        return cells
 
     @torch.no_grad()
     def _evidence(self, draws: Draws) -> Evidence:

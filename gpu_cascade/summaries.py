@@ -1,7 +1,8 @@
 """Credible sets and confidence intervals, for any kind of space."""
 
+from collections.abc import Mapping
 from math import nan, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -47,3 +48,20 @@ def estimate_mean(samples: Tensor, level: float) -> Estimate:
     quantile = float(stdtrit(len(samples) - 1, (1 + real_number("level", level, 0, 1)) / 2))
     mean, se = float(samples.numpy().mean(dtype=np.float64)), standard_error(samples)
     return Estimate(mean, se, mean - quantile * se, mean + quantile * se)
+
+
+class Result(Protocol):
+    @property
+    def unfinished(self) -> int: ...
+    def __len__(self) -> int: ...
+    def summary(self, level: float, /) -> Mapping[str, Estimate]: ...
+
+
+def summary_row(result: Result, level: float = 0.95) -> dict[str, Any]:
+    """The counts of trials, then each mean with its standard error and interval."""
+    estimates = {
+        name + suffix: value
+        for name, estimate in result.summary(level).items()
+        for suffix, value in zip(("", "_se", "_low", "_high"), estimate, strict=True)
+    }
+    return {"trials": len(result), "unfinished": result.unfinished} | estimates

@@ -2,27 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import product
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
 
 from .errors import InputError, real_number
-from .runner import Folder, claim_folder, subfolder
-from .summaries import Estimate
+from .runner import Folder, exist_anywhere, subfolder
+from .summaries import Result, summary_row
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# How much of a point is run, and where. Its own checkpoint decides which of these may change.
-_RUN_OPTIONS = {"trials", "batch_size", "device", "backend", "distributed", "progress"}
-
-
-class Result(Protocol):
-    @property
-    def unfinished(self) -> int: ...
-    def __len__(self) -> int: ...
-    def summary(self, level: float, /) -> Mapping[str, Estimate]: ...
 
 
 def sweep(
@@ -51,29 +41,20 @@ def sweep(
     axes = {name: _labelled(name, values) for name, values in grid.items()}
     if both := sorted(set(axes) & set(common)):
         raise InputError(f"{both[0]} is given both in the grid and beside it")
-    if checkpoint is not None:
-        shared = {name: value for name, value in common.items() if name not in _RUN_OPTIONS}
-        settings = {"experiment": "sweep", "over": set(axes), **shared}
-        claim_folder(checkpoint, settings, common.get("distributed", True))
+    points = [dict(zip(axes, labels, strict=True)) for labels in product(*axes.values())]
+    folders = [] if checkpoint is None else [subfolder(checkpoint, point) for point in points]
+    # Points that have begun go first, so that other settings are refused before any is added.
+    begun = exist_anywhere(folders, common.get("distributed", True)) or [False] * len(points)
 
-    rows = []
-    for labels in product(*axes.values()):
-        point = dict(zip(axes, labels, strict=True))
-        values = {name: axes[name][label] for name, label in point.items()}
-        if checkpoint is not None:
-            values["checkpoint"] = subfolder(checkpoint, point)
-        rows.append(point | summary_row(experiment(**values, **common), level))
-    return pd.DataFrame(rows)
-
-
-def summary_row(result: Result, level: float = 0.95) -> dict[str, Any]:
-    """The counts of trials, then each mean with its standard error and interval."""
-    estimates = {
-        name + suffix: value
-        for name, estimate in result.summary(level).items()
-        for suffix, value in zip(("", "_se", "_low", "_high"), estimate, strict=True)
-    }
-    return {"trials": len(result), "unfinished": result.unfinished} | estimates
+    rows = {}
+    for k in sorted(range(len(points)), key=begun.__getitem__, reverse=True):
+        values = {name: axes[name][label] for name, label in points[k].items()}
+        values |= {"checkpoint": folders[k]} if folders else {}
+        summary = summary_row(experiment(**values, **common), level)
+        if clash := sorted(set(axes) & set(summary) - {"trials"}):
+            raise InputError(f"the grid cannot have {clash[0]}, which is a column of the results")
+        rows[k] = points[k] | summary
+    return pd.DataFrame([rows[k] for k in sorted(rows)])
 
 
 def _labelled(name: str, values: Any) -> Mapping[Any, Any]:
@@ -84,7 +65,7 @@ def _labelled(name: str, values: Any) -> Mapping[Any, Any]:
     pairs = list(values.items() if isinstance(values, Mapping) else ((x, x) for x in values))
     labelled = {_label(name, label): value for label, value in pairs}
     if not pairs or len(labelled) < len(pairs):
-        raise InputError(f"{name} needs at least one value, and a different label for each")
+        raise InputError(f"{name} needs at least one value, and no value or label may repeat")
     return labelled
 
 

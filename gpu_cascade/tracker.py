@@ -1,7 +1,7 @@
 """The exact posterior over sources, one frame at a time."""
 
 from collections.abc import Mapping
-from math import floor, inf
+from math import inf
 from typing import Any
 
 import torch
@@ -9,25 +9,20 @@ from torch import Tensor
 
 from . import kernels
 from .belief import Belief, prior_belief, support
+from .clock import BEFORE_ONSET, Clock
 from .devices import Array, as_tensor, broadcasts, require_memory, to_widest
 from .errors import InputError, real_number, whole_number
 from .kernels import Backend
 from .kernels.regions import Region
 from .kernels.specs import Domain, Evidence, Fields
 from .lattice import Lattice, as_lattice
-from .posterior import Clock, Posterior
+from .posterior import Posterior
 from .signals import SignalLike, as_signal, log_ratios
 
 STATE_FORMAT = 1
 
 _STATE_FIELDS = "log_weights", "outlier_log_weights"
-_BEFORE_ONSET = Clock(-1.0, -1, -1)
 _UPDATE_BYTES = 24  # a site: its reading, its ratio, and its log weight before and after
-
-
-def radius_at(time: float, speed: float) -> int:
-    """The whole steps covered, with slack for rounding: 0.29 * 100 is just under 29."""
-    return floor(min(time * speed + 1e-5, 2**62))
 
 
 class SourceTracker:
@@ -61,7 +56,7 @@ class SourceTracker:
         self.posterior: Posterior | None = None
         """The result of the last update."""
         self._belief, self._batch = prior_belief(space, prior)
-        self._clock = _BEFORE_ONSET
+        self._clock = BEFORE_ONSET
 
     def update(self, frame: Array, time: float | None = None) -> Posterior:
         """Take in a frame [*batch, *lattice], with NaN where a site was not observed.
@@ -96,7 +91,9 @@ class SourceTracker:
         self, belief: Belief, batch: torch.Size, clock: Clock, dtype: torch.dtype
     ) -> Posterior:
         self._belief, self._batch, self._clock = belief, batch, clock
-        self.posterior = Posterior(self.space, batch, dtype, clock, belief, self.backend)
+        self.posterior = Posterior(
+            self.space, self.signal, self.speed, batch, dtype, clock, belief, self.backend
+        )
         return self.posterior
 
     def _next_clock(self, time: float | None) -> Clock:
@@ -106,7 +103,7 @@ class SourceTracker:
             raise InputError(f"time counts from the onset, so it cannot be {time:g}")
         if time <= last.time:
             raise InputError(f"frames must come in order, but time {time:g} follows {last.time:g}")
-        return Clock(time, radius_at(time, self.speed), last.radius)
+        return last.tick(self.speed, float(time))
 
     def _broadcast(self, batch: torch.Size) -> Belief:
         """The prior, stretched over the first frame's batch."""
@@ -156,9 +153,13 @@ class SourceTracker:
         )
         fine, coarse, batch = self._load_weights(*(state[name] for name in _STATE_FIELDS))
         dtype = torch.float64 if state["float64"] else torch.float32
-        chosen = kernels.pick(self.backend, fine.values.device, fine.values)
-        self._settle(Belief.summarised(fine, coarse, chosen, dtype), batch, clock, dtype)
-        if clock == _BEFORE_ONSET:
+        device = (
+            fine.values.device
+        )  # which the backend may not serve, until a frame moves the state
+        backend = self.backend if kernels.serves(self.backend, device) else "torch"
+        belief = Belief.summarised(fine, coarse, kernels.pick(backend, device, fine.values), dtype)
+        self._settle(belief, batch, clock, dtype).backend = backend
+        if clock == BEFORE_ONSET:
             self.posterior = None
 
     def _load_weights(self, fine: Any, coarse: Any) -> tuple[Fields, Tensor | None, torch.Size]:

@@ -92,6 +92,8 @@ def main(capability):
     for binary in compiled.values():
         assert f".target sm_{capability}" in binary.asm["ptx"]
         assert binary.asm["cubin"]
+        if binary.name in ("open_stream", "scan", "close_stream"):
+            assert "order = [0, 1, 2]" not in binary.asm["ttgir"], "lanes must lie along a row"
 
 
 if __name__ == "__main__":

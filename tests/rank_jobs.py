@@ -11,9 +11,18 @@ import torch
 import torch.distributed as dist
 from test_monte_carlo import assert_identical
 
-from gpu_cascade import Gaussian, InputError, Lattice, monte_carlo, runner, sweep
+from gpu_cascade import (
+    Gaussian,
+    InputError,
+    Lattice,
+    certify,
+    fit_optimal,
+    monte_carlo,
+    runner,
+    sweep,
+)
+from gpu_cascade.problem import Problem
 from gpu_cascade.runner.checkpoints import Checkpoint
-from gpu_cascade.simulation import Simulation
 
 SPACE, TRIALS = Lattice((41, 41)), 3000
 SETTINGS = {"space": SPACE, "prior": SPACE.ball((20, 20), 9), "trials": TRIALS, "batch_size": 100}
@@ -27,15 +36,15 @@ def run(**changes):
 
 def record_trials(folder, name):
     """Check a result against one process's, and note which trials this rank ran for it."""
-    expected, numbers, start = run(distributed=False), [], Simulation.start
+    expected, numbers, start = run(distributed=False), [], Problem.run
 
-    def slowly(simulation, trials):
+    def slowly(problem, trials, *rest):
         numbers.extend(trials)
         time.sleep(0.03)  # so that one rank cannot finish before the other begins
-        return start(simulation, trials)
+        return start(problem, trials, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Simulation, "start", slowly)
+        patch.setattr(Problem, "run", slowly)
         assert_identical(expected, run(checkpoint=folder / name if name != "shared" else None))
     (folder / f"{name}-{RANK}.txt").write_text(" ".join(map(str, numbers)))
 
@@ -76,6 +85,11 @@ def cooperate(folder):
     expected = run(distributed=False)  # as on hosts without a shared disk, and with overlaps
     run(distributed=False, checkpoint=folder / f"own-{RANK}", trials=[300, 700][RANK])
     assert_identical(expected, run(checkpoint=folder / f"own-{RANK}"))
+
+    model = {"space": SPACE, "signal": Gaussian(0, 0.6), "prior": SETTINGS["prior"]}
+    model["rule"] = fit_optimal(**model, site_cost=0.2, paths=2000)
+    shared, alone = (certify(**model, trials=200, paths=130, distributed=d) for d in (True, False))
+    assert shared.lower_bound == alone.lower_bound
 
     dist.init_process_group("gloo")
     grid = {"seed": [1, 2]}

@@ -279,13 +279,69 @@ def test_repeated_options_make_a_sweep(run):
     options = *common, *swept, "--rule", "fixed:3", "--checkpoint", "saved"
     rows = answer(run(*options, "--json", "--csv", "table.csv", "--plot", "sweep.png"))["rows"]
     alone = answer(run(*common, "--signal", "poisson:1,2", "--json"))
-    assert (len(rows), rows[2] | {"horizon": 9}) == (4, alone)
+    assert (len(rows), rows[2] | {"horizon": 9, "objective": "squared"}) == (4, alone)
     saved = pd.read_csv("table.csv")
     assert list(saved) == list(rows[0])
     assert list(saved.risk) == pytest.approx([row["risk"] for row in rows])
     assert imread("sweep.png").std() > 0
     assert f"{rows[3]['risk']:,.3f}" in run(*options)[1]
     assert_refused(run(*options, "--seed", 1), "seed 0, not 1")
+
+
+def test_every_rule_runs_from_the_command_line(run):
+    common = (
+        "simulate",
+        "--shape",
+        "41,41",
+        "--prior-radius",
+        6,
+        "--site-cost",
+        0.2,
+        "--trials",
+        300,
+    )
+    fitting = "--rule", "optimal", "--paths", 3000, "--save-rule", "rule.json"
+    best = answer(run(*common, *fitting, "--checkpoint", "saved", "--json"))
+    assert best["lower_bound_low"] < best["lower_bound"] <= best["risk"] < best["risk_high"]
+    assert "a gap of" in run(*common, "--rule", "optimal:rule.json", "--checkpoint", "saved")[1]
+    assert_refused(run(*common[:5], "--rule", "optimal:rule.json"), "--site-cost 0.2")
+
+    names = "optimal:rule.json", "variance:tight", "lookahead", "fixed", "confidence:1,0.1"
+    rules = [word for name in names for word in ("--rule", name)]
+    rows = answer(run(*common, *rules, "--no-certify", "--json"))["rows"]
+    assert rows[0]["risk"] == best["risk"] == min(row["risk"] for row in rows)
+    sure = answer(run(*common, "--rule", names[-1], "--objective", "distance", "--json"))
+    assert 0 < sure["miss_rate"] < 0.1 + 4 * (0.1 / 300) ** 0.5
+
+
+def reproduced(run, name):
+    table = pd.DataFrame(answer(run("reproduce", name, "--json", "--plot", "figure.png"))["rows"])
+    assert imread("figure.png").std() > 0
+    return table
+
+
+def test_reproduce_the_collapse(run):
+    table = reproduced(run, "collapse")
+    assert (table[table.time < table.theory - 1].q10 > 0.5).all()
+    assert (table[table.time > table.theory + 2].q90 < 0.02).all()
+
+
+def test_reproduce_the_ordering(run):
+    table = reproduced(run, "ordering").set_index("rule")
+    assert table.in_order.min() > 0.98
+    assert table.risk.idxmin() == "T_opt"
+
+
+def test_reproduce_the_scaling(run):
+    table = reproduced(run, "scaling").query("sites > 5000")
+    assert (table.t_plus / table.theory).between(1, 1.5).all()
+    assert (table.t_opt / table.t_plus).dropna().between(0.9, 1).all()
+
+
+def test_reproduce_the_trade_off(run):
+    best, usual = (rows for _, rows in reproduced(run, "trade-off").groupby("rule", sort=False))
+    assert best.affected.is_monotonic_decreasing
+    assert (best.risk.to_numpy() < usual.risk.to_numpy()).all()
 
 
 def test_simulate_says_when_trials_did_not_stop(run):
@@ -305,6 +361,9 @@ def test_simulate_says_when_trials_did_not_stop(run):
         ("simulate --rule soon", "--rule must be"),
         ("simulate --site-cost 0", "site_cost must be"),
         ("simulate --rule variance --rule later", "--rule must be"),
+        ("simulate --rule confidence:1,often", "ALPHA must be"),
+        ("simulate --save-rule rule.json", "needs --rule optimal"),
+        ("simulate --checkpoint=", "path of a folder"),
         ("simulate --csv nowhere/table.csv", "no folder"),
         ("demo --device cuda:99", "not available"),
         ("demo --plot demo.csv", "--plot must end in"),

@@ -26,3 +26,10 @@ def test_the_examples_of_long_runs_leave_their_checkpoints(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     assert len(run_examples("docs/long-runs.md")["table"]) == 4
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run1", "sweep1"]
+
+
+def test_the_examples_of_stopping_rules_find_the_best_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/stopping.md")
+    assert names["certificate"].gap < 0.02
+    assert (names["table"].excess[1:] > 0).all()

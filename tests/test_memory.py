@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from gpu_cascade import Gaussian, Lattice, SourceTracker, monte_carlo
+from gpu_cascade.endings import empty_columns
 from gpu_cascade.kernels.cpu.memory import recycled
 
 
@@ -45,7 +46,8 @@ def test_trials_add_only_their_results(threads):
     threads(1)
     space = Lattice((61, 61))
     prior = space.ball((30, 30), 20)
-    assert peak(60_000) - peak(10_000) < 50_000 * 64
+    results = sum(column.nbytes for column in empty_columns(50_000, 2).values())
+    assert peak(60_000) - peak(10_000) < results + 50_000 * 64
 
 
 def test_memory_is_lent_again_only_once_no_tensor_uses_it():

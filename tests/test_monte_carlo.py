@@ -24,7 +24,16 @@ from gpu_cascade.errors import HorizonWarning
 from gpu_cascade.stopping import FixedTime, VarianceRule
 
 SIGMAS = 4
-COLUMNS = "source", "estimate", "stop_time", "stopped", "variance", "squared_error", "affected"
+COLUMNS = (
+    "source",
+    "estimate",
+    "stop_time",
+    "stopped",
+    "variance",
+    "expected_loss",
+    "distance",
+    "affected",
+)
 MAY_NOT_STOP = pytest.mark.filterwarnings("ignore::gpu_cascade.errors.HorizonWarning")
 
 
@@ -163,6 +172,7 @@ def test_a_trial_depends_only_on_the_seed_and_its_number(
     threads(1)
     assert_identical(usual, run(path, space, signal, prior=prior, trials=60, seed=7, batch_size=17))
     monkeypatch.setattr(batches, "_THREAD_BYTES", 25_000)  # batches split as windows grow
+    monkeypatch.setattr(batches, "_DEVICE_BATCH_BYTES", 10**6)
     assert_identical(usual, run(path, space, signal, prior=prior, trials=60, seed=7))
     other = run(path, space, signal, prior=prior, trials=60, seed=7 + 2**32)
     assert not torch.equal(usual.source, other.source)

@@ -26,17 +26,15 @@ def by_mean(mean, **options):
 
 
 def test_a_checkpoint_serves_a_wider_grid_and_no_other_settings(tmp_path):
-    sweep(by_mean, {"mean": [2.0]}, checkpoint=tmp_path, **COMMON)
+    sweep(by_mean, {"mean": [2]}, checkpoint=tmp_path, **COMMON)
     before, grid = contents(tmp_path), {"mean": np.array([1.5, 2])}
-    with pytest.raises(InputError, match="seed absent, not 1"):
+    with pytest.raises(InputError, match="seed 0, not 1"):
         sweep(by_mean, grid, checkpoint=tmp_path, seed=1, **COMMON)
-    with pytest.raises(InputError, match="experiment sweep, not lattice"):
-        by_mean(2, checkpoint=tmp_path, **COMMON)
     assert contents(tmp_path) == before
     table = sweep(by_mean, grid, checkpoint=tmp_path, **COMMON)
     assert table.equals(sweep(by_mean, grid, **COMMON))
     assert before.items() < contents(tmp_path).items()
-    assert len(contents(tmp_path)) == 5
+    assert len(contents(tmp_path)) == 4
 
 
 @pytest.mark.parametrize(
@@ -45,7 +43,7 @@ def test_a_checkpoint_serves_a_wider_grid_and_no_other_settings(tmp_path):
         ({"mean": 2}, "a list or dict"),
         ({"mean": "12"}, "a list or dict"),
         ({"mean": []}, "at least one value"),
-        ({"mean": [1, 1.0]}, "a different label"),
+        ({"mean": [1, 1.0]}, "may repeat"),
         ({"mean": [1], "prior": [torch.ones(201)]}, "need labels"),
         ({"mean": [1], "trials": [5]}, "both in the grid and beside it"),
     ],

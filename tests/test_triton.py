@@ -273,6 +273,16 @@ def test_monte_carlo_repeats_the_plain_paths_trials(triton, space, signal, rule,
     assert_launched(triton, "draw_fields", "open_stream", "gather_balls")
 
 
+def test_the_rules_agree_with_the_plain_path(triton):
+    def read(backend, device):
+        tracker = SourceTracker(Lattice((9, 11)), Gaussian(), backend=backend)
+        posterior = tracker.update(noise(2, 9, 11, dtype=torch.float32).to(device), time=1)
+        found = posterior.median, posterior.next_affected, *posterior.likeliest_ball(2)
+        return [each.cpu() for each in found]
+
+    torch.testing.assert_close(read("triton", triton.device), read("torch", "cpu"))
+
+
 def test_it_refuses_to_drop_gradients(triton):
     frame = torch.ones(3, 3, device=triton.device, requires_grad=True)
     with pytest.raises(InputError, match="without gradients"):

@@ -15,9 +15,10 @@ from gpu_cascade import (
     LogRatio,
     SourceTracker,
     batches,
+    endings,
     monte_carlo,
 )
-from gpu_cascade.stopping import VarianceRule
+from gpu_cascade.stopping import ConfidenceRule, FixedTime, VarianceRule
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::RuntimeWarning", "ignore::gpu_cascade.errors.HorizonWarning"
@@ -58,6 +59,7 @@ def backend(request, device, monkeypatch):
     if request.param == "triton":
         pytest.importorskip("triton")
     schedule = batches.frames_per_look
+    monkeypatch.setattr(endings, "may_hold", lambda _: True)
     monkeypatch.setattr(batches, "frames_per_look", lambda _, t: schedule(torch.device("cuda"), t))
     return request.param
 
@@ -67,7 +69,8 @@ def backend(request, device, monkeypatch):
     ("signal", "spike"), [(Gaussian(), 1e9), (Bernoulli(0.1, 0.6), 1), (LogRatio(), 1e4)]
 )
 def test_an_update_waits_once(backend, device, signal, spike, periodic):
-    space, rule = Lattice((11, 13), periodic), VarianceRule()
+    space = Lattice((11, 13), periodic)
+    rules = VarianceRule(), VarianceRule(tight=True, objective="distance"), ConfidenceRule(1)
     tracker = SourceTracker(space, signal, space.ball((4, 4), 5), speed=3, backend=backend)
     frames = torch.ones(5, 2, 11, 13, device=device)
     frames[2, 0, 3, 3] = spike
@@ -75,7 +78,12 @@ def test_an_update_waits_once(backend, device, signal, spike, periodic):
 
         def job(frame=frame):
             posterior = tracker.update(frame)
-            return posterior.mean, posterior.mode, posterior.log_probs, rule(posterior)
+            return (
+                posterior.mean,
+                posterior.mode,
+                posterior.log_probs,
+                [r(posterior) for r in rules],
+            )
 
         assert waits(job, device) == 1
 
@@ -100,6 +108,21 @@ def test_monte_carlo_waits_at_every_other_frame(backend, device):
 
     count(1)
     assert count(9) - count(3) == 3
+
+
+def test_a_batch_splits_between_looks_if_its_window_jumps(monkeypatch):
+    space, sizes = Lattice((99, 99), periodic=True), []
+    monkeypatch.setattr(batches, "frames_per_look", lambda *_: 4)
+    monkeypatch.setattr(batches.Batches, "_capacity", lambda _, size: 10**5 // size)
+
+    def rule(posterior):
+        sizes.append(len(posterior.variance))
+        return FixedTime(1)(posterior)
+
+    rule.site_cost = 1.0
+    monte_carlo(space, Gaussian(), rule, space.ball((3, 3), 3), trials=50, device="cpu")
+    assert sizes[0] == 50
+    assert max(sizes[1:]) <= 10**5 // (2 * space.size)
 
 
 @pytest.mark.parametrize("horizon", [4, 5, 60])

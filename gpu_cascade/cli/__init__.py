@@ -10,10 +10,11 @@ from ..errors import InputError
 from .demo import demo
 from .locate import locate
 from .output import printable
+from .reproduce import reproduce
 from .simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, locate, simulate):
+for command in (demo, locate, simulate, reproduce):
     app.command()(command)
 
 

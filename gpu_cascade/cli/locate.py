@@ -30,10 +30,10 @@ def locate(
 ) -> None:
     """Find the source in recorded readings, given the signal, onset and speed."""
     from .. import Lattice, recorded
+    from ..clock import radius_at
     from ..devices import resolve_device
     from ..signals import BadReading
     from ..summaries import TIE
-    from ..tracker import radius_at
     from .records import read_record
 
     model, record = options.parse_signal(signal), read_record(signals, sites)

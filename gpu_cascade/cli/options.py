@@ -1,5 +1,6 @@
 """The options that several commands take, and the meaning of their text."""
 
+import os
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -12,7 +13,6 @@ from ..errors import InputError
 
 if TYPE_CHECKING:
     from ..signals import Signal
-    from ..stopping import Rule
 
 _PICTURES = ".png", ".svg", ".pdf", ".jpg", ".jpeg"
 _SIGNALS = {  # name -> class, how many numbers it takes, spelling
@@ -24,26 +24,29 @@ _SIGNALS = {  # name -> class, how many numbers it takes, spelling
 _SPELLINGS = ", ".join(spelling for *_, spelling in _SIGNALS.values())
 
 
-def _check_folder(path: Path | None) -> Path | None:
+def check_folder(path: Path | None) -> Path | None:
     """Refuse a file that cannot be saved before the work, not after it."""
     if path is not None and not path.parent.is_dir():
         raise InputError(f"cannot save {path}: there is no folder {path.parent}")
+    if path is not None and not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"cannot save {path}: permission denied")
     return path
 
 
 def _check_picture(path: Path | None) -> Path | None:
     if path is not None and path.suffix.lower() not in _PICTURES:
         raise InputError(f"--plot must end in one of {', '.join(_PICTURES)}; got {path}")
-    return _check_folder(path)
+    return check_folder(path)
 
 
 Csv = Annotated[
     Path | None,
-    typer.Option(callback=_check_folder, dir_okay=False, help="Save a row for each setting."),
+    typer.Option(callback=check_folder, dir_okay=False, help="Save a row for each setting."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Plot = Annotated[
-    Path | None, typer.Option(callback=_check_picture, help="Draw the answer to a file.")
+    Path | None,
+    typer.Option(callback=_check_picture, dir_okay=False, help="Draw the answer to a file."),
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same run.")]
 Periodic = Annotated[bool, typer.Option("--periodic", help="Join opposite borders into a torus.")]
@@ -86,14 +89,3 @@ def parse_signal(text: str) -> "Signal":
     if len(values) not in counts:
         raise InputError(f"--signal must be one of {_SPELLINGS}; got {text!r}")
     return getattr(gpu_cascade, family)(*values)
-
-
-def parse_rule(text: str, site_cost: float) -> "Rule":
-    from ..stopping import FixedTime, VarianceRule
-
-    match text.lower().split(":"):
-        case ["variance"]:
-            return VarianceRule(site_cost)
-        case ["fixed", time] if time.isdecimal():
-            return FixedTime(int(time), site_cost)
-    raise InputError(f"--rule must be variance or fixed:TIME; got {text!r}")

@@ -3,7 +3,11 @@
 import json
 from collections.abc import Iterable, Sequence
 from math import isfinite
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def printable(text: str) -> str:
@@ -20,8 +24,16 @@ def sides(shape: Sequence[int]) -> str:
     return " x ".join(map(str, shape))
 
 
+def heading(name: object) -> str:
+    return str(name).replace("_", " ")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def save_csv(table: "pd.DataFrame", path: Path) -> None:
+    table.to_csv(path, index=False, compression=None)
 
 
 def print_json(answer: dict[str, Any]) -> None:
@@ -44,4 +56,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(*(Column(heading, justify="right") for heading in headings), box=None)
     for row in rows:
         table.add_row(*row)
-    Console(markup=False, highlight=False, emoji=False).print(table)
+    # Wider than any table, so that no cell is cut short to fit a terminal or a log.
+    Console(markup=False, highlight=False, emoji=False, width=10**4).print(table)

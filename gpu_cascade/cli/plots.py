@@ -34,7 +34,7 @@ def save(figure: Figure, path: Path) -> None:
         figure.savefig(path)
 
 
-def _figure(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float) -> Figure:
     return Figure((width, height), dpi=130, layout="constrained")
 
 
@@ -65,7 +65,7 @@ def _ring(axes: Axes, place: Sequence[float], label: str) -> None:
 def draw_closing_in(cascade: Cascade, tracker: SourceTracker, last: int) -> Figure:
     """Some frames up to time `last`, above the posterior of a new tracker after each."""
     shown = sorted({max(last - k * max(last // 6, 1), 0) for k in range(_MOST_COLUMNS - 1)} | {0})
-    figure = _figure(max(2.3 * len(shown), 5), 5)
+    figure = new_figure(max(2.3 * len(shown), 5), 5)
     panels = iter(figure.subplots(2, len(shown), squeeze=False).T)
     for time, frame in enumerate(cascade.frames(last + 1)):
         posterior = tracker.update(frame)
@@ -87,7 +87,7 @@ def draw_closing_in(cascade: Cascade, tracker: SourceTracker, last: int) -> Figu
 
 def draw_trials(result: Trials) -> Figure:
     """When trials ended, and how far off they were."""
-    figure = _figure(9, 3.8)
+    figure = new_figure(9, 3.8)
     when, how_far = figure.subplots(1, 2)
     times, stopped = result.stop_time.numpy(), result.stopped.numpy()
     groups = {"stopped": times[stopped], "at the horizon": times[~stopped]}
@@ -112,7 +112,7 @@ def draw_trials(result: Trials) -> Figure:
 
 def draw_sweep(table: "pd.DataFrame", varied: list[str]) -> Figure:
     """Each setting's risk and stop time, with their intervals."""
-    figure = _figure(10, min(1.4 + 0.3 * len(table), 60))
+    figure = new_figure(10, min(1.4 + 0.3 * len(table), 60))
     panels = figure.subplots(1, 2, sharey=True)
     for axes, name in zip(panels, ("risk", "stop_time"), strict=True):
         errors = table[name] - table[f"{name}_low"], table[f"{name}_high"] - table[name]
@@ -137,7 +137,7 @@ def _mean_readings(record: "Record") -> NDArray[Any]:
 
 def draw_map(record: "Record", posterior: Posterior, name: str) -> Figure:
     """All the readings, beside the posterior around its credible set."""
-    grid, figure = record.grid, _figure(12, 4.9)
+    grid, figure = record.grid, new_figure(12, 4.9)
     whole, near = figure.subplots(1, 2, width_ratios=[2, 1])
     readings = _show(
         whole, _mean_readings(record), grid.corner, cmap="viridis", interpolation="nearest"

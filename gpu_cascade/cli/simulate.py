@@ -4,19 +4,22 @@ import warnings
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from ..errors import HorizonWarning
+from ..errors import HorizonWarning, InputError
 from . import options
-from .output import counted, print_json, print_table, sides
+from .output import sides
+from .rules import SPELLINGS, make_rule, parse_rule
 
 if TYPE_CHECKING:
-    import pandas as pd
-
+    from ..certificate import Certificate
+    from ..posterior import Objective
     from ..results import Trials
+    from ..stopping import Rule
 
+_OPTIMAL = partial(typer.Option, rich_help_panel="The optimal rule")
 _SWEPT = partial(typer.Option, rich_help_panel="Repeat any of these to sweep over their values")
 
 
@@ -31,10 +34,24 @@ def simulate(
     signal: Annotated[list[str], _SWEPT(metavar="NAME:NUMBERS", help=options.SIGNAL_HELP)] = [
         "gaussian:0,0.5,1"
     ],
-    rule: Annotated[list[str], _SWEPT(help="When to stop: variance or fixed:TIME.")] = ["variance"],
+    rule: Annotated[list[str], _SWEPT(metavar="NAME", help=f"When to stop: {SPELLINGS}.")] = [
+        "variance"
+    ],
     site_cost: Annotated[
-        list[float], _SWEPT(help="The cost of an affected site, in units of squared error.")
+        list[float], _SWEPT(help="The cost of an affected site, in units of the loss.")
     ] = [1.0],
+    objective: Annotated[
+        Literal["squared", "distance"],
+        typer.Option(
+            help="The loss: the mean's squared error, or the median's steps from the source."
+        ),
+    ] = "squared",
+    paths: Annotated[int, _OPTIMAL(help="The paths that it is fitted on.")] = 50_000,
+    certify: Annotated[bool, _OPTIMAL(help="Also bound every rule's risk from below.")] = True,
+    save_rule: Annotated[
+        Path | None,
+        _OPTIMAL(callback=options.check_folder, dir_okay=False, help="Save it, for optimal:FILE."),
+    ] = None,
     periodic: options.Periodic = False,
     trials: Annotated[int, typer.Option(help="The number of cascades.")] = 10_000,
     horizon: Annotated[
@@ -44,7 +61,7 @@ def simulate(
     device: options.Device = None,
     backend: options.Backend = "auto",
     checkpoint: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="DIR", help="Save finished trials here, and do only those missing."),
     ] = None,
     json: options.Json = False,
@@ -55,11 +72,11 @@ def simulate(
     from .. import Lattice
     from ..runner import is_first_rank
     from ..sweeps import sweep
+    from .reports import Outputs, report_one, report_sweep
 
     for text in signal:  # a slip in the last value must not cost the runs before it
         options.parse_signal(text)
-    for text, cost in product(rule, site_cost):
-        options.parse_rule(text, cost)
+    parsed = [parse_rule(text, cost, objective) for text, cost in product(rule, site_cost)]
     grid: dict[str, list[Any]] = {
         "shape": [sides(Lattice(options.parse_shape(text)).shape) for text in shape],
         "prior_radius": [None] if prior_radius is None else prior_radius,
@@ -67,16 +84,22 @@ def simulate(
         "rule": rule,
         "site_cost": site_cost,
     }
-    common: dict[str, Any] = {"periodic": periodic, "trials": trials, "horizon": horizon}
-    common |= {"seed": seed, "device": device, "backend": backend, "checkpoint": checkpoint}
+    varied = [name for name, values in grid.items() if len(values) > 1]
+    if save_rule and (varied or parsed != ["optimal"]):
+        raise InputError("--save-rule needs --rule optimal, and no repeated options")
+
+    run = partial(_run, paths=paths, certify=certify, save_rule=save_rule)
+    common: dict[str, Any] = {"objective": objective, "periodic": periodic, "horizon": horizon}
+    common |= {"trials": trials, "seed": seed, "device": device, "backend": backend}
     with warnings.catch_warnings(action="ignore", category=HorizonWarning):  # the answer says it
-        if varied := [name for name, values in grid.items() if len(values) > 1]:
-            report = partial(_report_sweep, sweep(_run, grid, **common), varied)
+        if varied:
+            table = sweep(lambda **given: run(**given)[0], grid, checkpoint=checkpoint, **common)
+            report = partial(report_sweep, table, varied, objective)
         else:
             point = {name: values[0] for name, values in grid.items()}
-            report = partial(_report_one, _run(**point, **common), point)
+            report = partial(report_one, *run(**point, **common, checkpoint=checkpoint), point)
     if is_first_rank():
-        report(json, csv, plot)
+        report(Outputs(json, csv, plot))
 
 
 def _run(
@@ -85,76 +108,34 @@ def _run(
     signal: str,
     rule: str,
     site_cost: float,
+    objective: "Objective",
     periodic: bool,
-    **others: Any,
-) -> "Trials":
-    from .. import Lattice, monte_carlo
+    paths: int,
+    certify: bool,
+    save_rule: Path | None,
+    trials: int,
+    checkpoint: Path | str | None = None,
+    **problem: Any,
+) -> tuple["Trials | Certificate", "Rule"]:
+    from .. import Lattice, certificate, monte_carlo
+    from ..runner import is_first_rank
+    from ..stopping import OptimalRule
 
     space = Lattice(options.parse_shape(shape), periodic)
     centre = [side // 2 for side in space.shape]
     prior = None if prior_radius is None else space.ball(centre, prior_radius)
-    model, chosen = options.parse_signal(signal), options.parse_rule(rule, site_cost)
-    return monte_carlo(space, model, chosen, prior, **others)
+    problem |= {"space": space, "signal": options.parse_signal(signal), "prior": prior}
+    chosen = parse_rule(rule, site_cost, objective)
+    if isinstance(chosen, str):
+        chosen = make_rule(chosen, site_cost, objective, paths, problem)
 
-
-def _report_one(
-    result: "Trials", point: dict[str, Any], json: bool, csv: Path | None, plot: Path | None
-) -> None:
-    from ..sweeps import summary_row
-
-    row = point | summary_row(result)
-    if json:
-        print_json(row | {"horizon": result.horizon})
-    else:
-        model = options.parse_signal(point["signal"])
-        print(f"{counted(len(result), 'trial')} on {point['shape']} sites, with {model}.")
-        print(f"Rule: {point['rule']}, at a cost of {result.site_cost:g} an affected site.\n")
-        lines = (
-            [_heading(name), f"{mean:,.3f}", f"{low:,.3f} to {high:,.3f}" * (len(result) > 1)]
-            for name, (mean, _, low, high) in result.summary().items()
-        )
-        print_table(["", "mean", "95% interval"], lines)
-        _note_unfinished(result.unfinished, f", time {result.horizon}")
-    if csv:
-        import pandas as pd
-
-        pd.DataFrame([row]).to_csv(csv, index=False)
-    if plot:
-        from .plots import draw_trials, save
-
-        save(draw_trials(result), plot)
-
-
-def _report_sweep(
-    table: "pd.DataFrame", varied: list[str], json: bool, csv: Path | None, plot: Path | None
-) -> None:
-    rows = table.to_dict("records")
-    if json:
-        print_json({"rows": rows})
-    else:
-        print(f"{counted(rows[0]['trials'], 'trial')} of each of {len(rows)} settings.\n")
-        means = {"risk": ",.3f", "risk_se": ",.3f", "stop_time": ",.3f", "squared_error": ",.3f"}
-        formats = dict.fromkeys(varied, "") | means
-        if unfinished := int(table["unfinished"].sum()):
-            formats["unfinished"] = ","
-        lines = ([format(row[name], spec) for name, spec in formats.items()] for row in rows)
-        print_table(list(map(_heading, formats)), lines)
-        _note_unfinished(unfinished)
-    if csv:
-        table.to_csv(csv, index=False)
-    if plot:
-        from .plots import draw_sweep, save
-
-        save(draw_sweep(table, varied), plot)
-
-
-def _heading(name: str) -> str:
-    return name.replace("_", " ")
-
-
-def _note_unfinished(count: int, when: str = "") -> None:
-    if count:
-        print(
-            f"\n{counted(count, 'trial')} had not stopped at the horizon{when}. "
-            "The means include their values at that time."
-        )
+    given: dict[str, Any] = problem | {"rule": chosen, "trials": trials, "checkpoint": checkpoint}
+    if isinstance(chosen, OptimalRule):
+        if given.pop("horizon") not in (None, chosen.horizon):
+            raise InputError(f"{rule} was fitted for --horizon {chosen.horizon}")
+        if save_rule and is_first_rank():
+            chosen.save(save_rule)
+        if certify:
+            return certificate.certify(**given), chosen
+        given["horizon"] = chosen.horizon
+    return monte_carlo(**given), chosen

@@ -55,14 +55,13 @@ def _numba_kernels() -> Kernels:
 
 
 @cache
-def _triton_kernels(on_cuda: bool) -> Kernels:
+def _triton() -> tuple[Kernels, bool]:
+    """The kernels, and whether Triton's interpreter runs them."""
     if find_spec("triton") is None:
         raise InputError("backend 'triton' needs Triton, which comes with CUDA torch on Linux")
     from . import cuda
 
-    if not (on_cuda or cuda.INTERPRETED):
-        raise InputError("backend 'triton' runs only on CUDA")
-    return cuda
+    return cuda, cuda.INTERPRETED
 
 
 def resolve(backend: Backend, device: torch.device) -> Backend:
@@ -70,6 +69,13 @@ def resolve(backend: Backend, device: torch.device) -> Backend:
     if check(backend) != "auto":
         return backend
     return "numba" if device == CPU else "torch"
+
+
+def serves(backend: Backend, device: torch.device) -> bool:
+    """Whether a backend can run on a device."""
+    if backend == "triton":
+        return device.type == "cuda" or _triton()[1]
+    return backend != "numba" or device == CPU
 
 
 def pick(backend: Backend, device: torch.device, *inputs: Tensor) -> Kernels:
@@ -80,8 +86,8 @@ def pick(backend: Backend, device: torch.device, *inputs: Tensor) -> Kernels:
         if backend == "auto":
             return plain
         raise InputError(f"backend {backend!r} runs only without gradients")
-    if name == "triton":
-        return _triton_kernels(device.type == "cuda")
-    if device != CPU:
-        raise InputError("backend 'numba' runs only on the CPU")
-    return _numba_kernels()
+    if not serves(name, device):
+        raise InputError(
+            f"backend {name!r} runs only on {'CUDA' if name == 'triton' else 'the CPU'}"
+        )
+    return _triton()[0] if name == "triton" else _numba_kernels()

@@ -82,6 +82,10 @@ def for_any_field(
     return narrow or _wide(plan, largest, smallest * _SHARE_OF_SMALLEST[dtype])
 
 
+def for_whole_numbers(plan: Plan, bound: float) -> Digits | None:
+    return _wide(plan, bound, 1)
+
+
 def tracking_resolution(plan: Plan, dtype: torch.dtype) -> float:
     return _step_for(_TRACKING_ERROR[dtype], plan)
 

@@ -137,6 +137,17 @@ class Region:
             flat = flat // len(axis)
         return torch.stack(found[::-1], -1)
 
+    def places(self, coordinates: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Lattice coordinates, one tensor an axis -> packed places, and which of those are real."""
+        *outer, x = (at - axis.start for at, axis in zip(coordinates, self.box, strict=True))
+        row, held = x.new_zeros(1), x.new_ones(1, dtype=torch.bool)
+        for at, size in zip(outer, self.shape, strict=False):
+            row, held = row * size + at.clamp(0, size - 1), held & (at >= 0) & (at < size)
+        offsets, firsts = self.table("runs", x.device).T
+        places = offsets[row] - firsts[row] + x
+        held = held & (places >= offsets[row]) & (places < offsets[row + 1])
+        return places * held, held
+
     def pack(self, values: Tensor) -> Tensor:
         """[fields, *box] -> [fields, size]."""
         flat = values.flatten(1)
@@ -167,7 +178,7 @@ class Region:
         return result
 
 
-_cached_widen = lru_cache(maxsize=32)(Region._widen)
+_cached_widen = lru_cache(maxsize=64)(Region._widen)
 
 
 def relative_box(box: Box, outer: Box) -> Box:

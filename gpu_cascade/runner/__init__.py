@@ -4,6 +4,7 @@ A trial depends only on its settings and its number, so it does not matter who r
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -19,7 +20,7 @@ __all__ = [
     "Columns",
     "Experiment",
     "Folder",
-    "claim_folder",
+    "exist_anywhere",
     "is_first_rank",
     "own_device",
     "run_trials",
@@ -66,7 +67,10 @@ def run_trials(
     store = None if checkpoint is None else Checkpoint(checkpoint, settings)
     team = join(ranks, settings | {"trials": trials, "checkpoint": store is not None})
     if store:
-        _open(store, team, columns, held)
+        with team.together():
+            store.load(columns, held)
+        with team.together():  # only now, when no rank has refused the folder
+            store.claim()
         held = team.keep_once(held)
     missing = _runs(~team.anywhere(held))
     total = sum(map(len, missing))
@@ -82,22 +86,15 @@ def run_trials(
     return columns
 
 
-def claim_folder(folder: Folder, settings: Mapping[str, Any], distributed: bool) -> None:
-    """Reserve a folder for runs that share some settings, each in a `subfolder` of it."""
-    store = Checkpoint(folder, describe(settings))
-    _open(store, join(Ranks.current(distributed), store.settings), {}, np.zeros(0, bool))
+def exist_anywhere(folders: list[Path], distributed: bool) -> list[bool]:
+    """Which folders some rank can see."""
+    team = join(Ranks.current(distributed and bool(folders)), {"folders": len(folders)})
+    return team.anywhere(np.array([folder.exists() for folder in folders], bool)).tolist()
 
 
 def is_first_rank() -> bool:
     """Whether this process is the one that should print and save a shared result."""
     return Ranks.current().own == 0
-
-
-def _open(store: Checkpoint, team: Team, columns: Columns, held: NDArray[np.bool_]) -> None:
-    with team.together():
-        store.load(columns, held)
-    with team.together():  # only now, when no rank has refused the folder
-        store.claim()
 
 
 def _fill(

@@ -22,23 +22,28 @@ HEADER = "gpu-cascade.json"
 Columns = dict[str, NDArray[Any]]
 Folder = str | os.PathLike[str]
 
-_CHUNK = re.compile(r"trials-(\d+)-(\d+)\.npz")
+_CHUNK = re.compile(r"trials-(\d{12})-(\d{12})\.npz")
 _PARTIAL = ".gpu-cascade-{}.partial"
+
+
+def _path(folder: Folder) -> Path:
+    if not isinstance(folder, str | os.PathLike) or folder == "":
+        raise InputError(f"checkpoint must be the path of a folder, got {folder!r}")
+    return Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's fails on an unknown user)
 
 
 def subfolder(folder: Folder, labels: Mapping[str, Any]) -> Path:
     """A name that shows the labels, with a digest to part those that it shows alike."""
-    text = " ".join(f"{name} {label}" for name, label in sorted(labels.items()))
-    return Path(folder, f"{re.sub('[^A-Za-z0-9.]+', '-', text)[:80]}-{digest(text.encode())}")
+    whole = {k: int(x) for k, x in labels.items() if isinstance(x, float) and x.is_integer()}
+    text = " ".join(f"{name} {label}" for name, label in sorted({**labels, **whole}.items()))
+    return _path(folder) / f"{re.sub('[^A-Za-z0-9.]+', '-', text)[:80]}-{digest(text.encode())}"
 
 
 class Checkpoint:
     """Each chunk repeats the header, so a damaged header or a stray chunk is found out."""
 
     def __init__(self, folder: Folder, settings: Settings) -> None:
-        if not isinstance(folder, str | os.PathLike) or folder == "":
-            raise InputError(f"checkpoint must be the path of a folder, got {folder!r}")
-        self.folder, self.settings = Path(folder).expanduser(), settings
+        self.folder, self.settings = _path(folder), settings
         self._header = json.dumps({"format": FORMAT, "settings": settings}, indent=1).encode()
         self._waste: list[Path] = []
         self._has_header = False

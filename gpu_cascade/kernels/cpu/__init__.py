@@ -102,7 +102,9 @@ def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> 
     values = array.reshape(-1, cells.size)
     job = _job(balls, len(values), False, torch.get_num_threads())
     places: digits.Digits | None = digits.FLOATING
-    if job.plan.cancels:
+    if job.plan.cancels and whole_up_to:
+        places = digits.for_whole_numbers(job.plan, whole_up_to)
+    elif job.plan.cancels:
         found = share(-(-values.size // LANES), values.size // 2, readings.magnitudes, values)
         largest, smallest, faintest = zip(*found, strict=True)
         extremes = max(largest), min(smallest), min(faintest)

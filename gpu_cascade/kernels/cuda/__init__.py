@@ -53,8 +53,11 @@ def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> 
     if not (fields.is_floating_point() and (plan := plans.plan(balls, centres.size))):
         return plain.ball_sum(fields, balls)
     source = Source(_flat(fields, cells.size))
-    largest, smallest = (whole_up_to, 1) if whole_up_to else _extremes(source.values)
-    places = digits.for_any_field(plan, balls.radius, fields.dtype, largest, smallest, faintest=0)
+    if whole_up_to:
+        places = digits.for_whole_numbers(plan, whole_up_to)
+    else:
+        largest, smallest = _extremes(source.values)
+        places = digits.for_any_field(plan, balls.radius, fields.dtype, largest, smallest, 0)
     if places is None:
         return plain.ball_sum(fields, balls)
     out, _ = add_balls(source, (cells, centres), plan, places, None, fields.dtype)

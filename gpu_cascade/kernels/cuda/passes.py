@@ -46,14 +46,13 @@ class _Shape(NamedTuple):
 
     programs: int  # a field
     warps: int
-    tiles: int  # a program
 
 
 def _shape(scan: Scan, length: int) -> _Shape:
     rows = -(-scan.segment // scan.lag)
     warps = 8 if rows >= _TALL else 1
     programs = -(-scan.lag // sums.LANES.value) * -(-length // scan.segment)
-    return _Shape(programs, warps, -(-rows // (sums.STEPS.value * warps)))
+    return _Shape(programs, warps)
 
 
 def _streams(
@@ -63,7 +62,7 @@ def _streams(
     count, device, length = len(source.values), source.values.device, plan.length
 
     def sum_into(out: Tensor, scan: Scan) -> None:
-        programs, warps, _ = _shape(scan, length)
+        programs, warps = _shape(scan, length)
         arguments = streams, length, *scan, out, out.stride(0), warps
         launch(sums.scan, count * programs, *arguments, warps=warps)
 
@@ -71,7 +70,7 @@ def _streams(
         source.values.new_empty(count, length, dtype=integer),
         plan.diagonals,
     )
-    programs, warps, _ = _shape(first, length)
+    programs, warps = _shape(first, length)
     layout = length, first.lag, constants(plan.table, device), runs_of(cells, device)
     digit = 1 / step, above, above and 1 / above
     arguments = streams, *layout, *digit, *source.arguments(), len(cells.shape) == 3, warps
@@ -103,7 +102,7 @@ def add_balls(
 
     table, where = constants(plan.table, device), cells_of(centres, device)
     walk = plan.closing and _shape(plan.closing, plan.length)
-    parts = walk.programs * walk.tiles if walk else blocks(centres.size)
+    parts = walk.programs if walk else blocks(centres.size)
     pieces = like.new_empty(count, parts, _COLUMNS, dtype=torch.float64)
     for above, step in zip([0.0, *digits.steps], digits.steps, strict=False):
         summed = _streams(source, cells, plan, integer, step, above)

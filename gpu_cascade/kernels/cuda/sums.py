@@ -10,12 +10,15 @@ import triton.language as tl
 from . import plans
 from .geometry import VIEW_LENGTH, cell_at, coordinates, position_of
 from .launch import kernel, own_block, own_part
-from .readings import weigh
-from .weights import COLUMNS, PEAK, summarise
+from .readings import INFINITY, weigh
+from .weights import COLUMNS, PEAK, conclude, extend, summarise
 
 LANES = tl.constexpr(32)
 STEPS = tl.constexpr(8)
-"""A tile is [STEPS, warps, LANES]: each thread holds this many consecutive rows of one column."""
+"""A tile is [STEPS, warps, LANES]: each thread holds this many consecutive rows of one column.
+
+It is read and written flat, since Triton 3.6 would lay a gather of that shape out across the rows.
+"""
 
 _GROUP = tl.constexpr(plans.GROUP)
 
@@ -25,17 +28,24 @@ def _first_tile(
     lag: tl.tensor, band: tl.tensor, WARPS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """The first positions in a band of columns, and which lanes have a column."""
-    rows = tl.arange(0, STEPS)[:, None, None] + STEPS * tl.arange(0, WARPS)[None, :, None]
-    columns = band * LANES + tl.arange(0, LANES)[None, None, :]
+    flat = tl.arange(0, STEPS * WARPS * LANES)
+    rows = flat // (WARPS * LANES) + STEPS * (flat // LANES % WARPS)
+    columns = band * LANES + flat % LANES
     return rows * lag + columns, columns < lag
 
 
 @triton.jit
-def _run(values: tl.tensor, carry: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+def _by_thread(flat: tl.tensor) -> tl.tensor:
+    return flat.reshape(STEPS, flat.shape[0] // (STEPS * LANES), LANES)
+
+
+@triton.jit
+def _run(flat: tl.tensor, carry: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Running sums down a tile, and the carry into the next. Only totals cross between warps."""
+    values = _by_thread(flat)
     totals = tl.sum(values, 0, keep_dims=True)
-    before = carry + tl.cumsum(totals, 1) - totals
-    return before + tl.cumsum(values, 0), carry + tl.sum(totals, 1, keep_dims=True)
+    sums = carry + tl.cumsum(totals, 1) - totals + tl.cumsum(values, 0)
+    return sums.reshape(flat.shape), carry + tl.sum(totals, 1, keep_dims=True)
 
 
 @kernel
@@ -195,10 +205,11 @@ def close_stream(
     """
     field, band = own_part(tl.cdiv(lag, LANES))
     tile, lanes = _first_tile(lag, band, WARPS)
-    tiles = tl.cdiv(length, STEPS * WARPS * lag)
-    carry, number = tl.zeros((1, 1, LANES), tl.int64), tiles * 0
-    while number < tiles:
-        positions = tile + (number * (STEPS * WARPS) * lag - lead)
+    carry, start = tl.zeros((1, 1, LANES), tl.int64), -lead
+    zeros = tl.zeros((1, WARPS, LANES), out.dtype.element_ty)
+    so_far = zeros - INFINITY, zeros, zeros, zeros, zeros
+    while start + lead < length:
+        positions = start + tile
         places, held, y, x = cell_at(table + VIEW_LENGTH, runs, positions, False)
         held &= lanes
         values = tl.zeros(places.shape, out.dtype.element_ty)
@@ -210,6 +221,8 @@ def close_stream(
         values += sums.to(values.dtype) * step
         tl.store(out + field * cells + places, values, held)
         if weights is not None:
-            row = pieces + (tl.program_id(0).to(tl.int64) * tiles + number) * COLUMNS
-            summarise(values, held, (y, y, x), outline, row, False, WIDE)
-        number += 1
+            kept = _by_thread(tl.where(held, values, -INFINITY))
+            so_far = extend(so_far, kept, _by_thread(y), _by_thread(x), WIDE)
+        start += STEPS * WARPS * lag
+    if weights is not None:
+        conclude(so_far, outline, pieces + tl.program_id(0).to(tl.int64) * COLUMNS, WIDE)

@@ -72,6 +72,35 @@ def summarise(
     _pool(peak, _masses(values, peak, WIDE), 0.0, at, outline, row, SOLID)
 
 
+@triton.jit
+def extend(
+    so_far: tl.tuple, values: tl.tensor, y: tl.tensor, x: tl.tensor, WIDE: tl.constexpr
+) -> tl.tuple:
+    """Each thread's peak, total, variance and 2-D mean, with more log weights along axis 0."""
+    old_peak, total, variance, old_y, old_x = so_far
+    peak = tl.maximum(old_peak, tl.max(values, 0, keep_dims=True))
+    old, masses = total * _masses(old_peak, peak, WIDE), _masses(values, peak, WIDE)
+    total = old + tl.sum(masses, 0, keep_dims=True)
+    scale = 1 / tl.maximum(total, 1)
+    down, across = y.to(total.dtype) - old_y, x.to(total.dtype) - old_x
+    by_y, by_x = (
+        tl.sum(masses * down, 0, keep_dims=True) * scale,
+        tl.sum(masses * across, 0, keep_dims=True) * scale,
+    )
+    down, across = down - by_y, across - by_x
+    squares = tl.sum(masses * (down * down + across * across), 0, keep_dims=True)
+    variance = (old * (variance + by_y * by_y + by_x * by_x) + squares) * scale
+    return peak, total, variance, old_y + by_y, old_x + by_x
+
+
+@triton.jit
+def conclude(threads: tl.tuple, outline: tl.tensor, row: tl.tensor, WIDE: tl.constexpr) -> None:
+    """Write the row of what `extend` has gathered."""
+    peaks, totals, variances, y, x = threads
+    peak = tl.max(peaks)
+    _pool(peak, totals * _masses(peaks, peak, WIDE), variances, (y, y, x), outline, row, False)
+
+
 @kernel
 def summarise_blocks(
     fields: tl.tensor,

@@ -4,7 +4,9 @@ from math import inf
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ...devices import CPU
 from ..specs import PEAK, TOTAL, Domain, Fields, Quadratic
 
 
@@ -16,6 +18,15 @@ def ordered_sum(values: Tensor, dim: int = -1) -> Tensor:
         if length % 2:
             values.narrow(dim, 0, 1).add_(odd)
     return values.squeeze(dim)
+
+
+def ordered_cumsum(values: Tensor) -> Tensor:
+    """The same for running sums along the last axis, which only the CPU takes in turn."""
+    if values.device == CPU:
+        return values.cumsum(-1)
+    for power in range((values.shape[-1] - 1).bit_length()):
+        values = values + pad(values[..., : -(2**power)], (2**power, 0))
+    return values
 
 
 def weigh(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:

@@ -1,0 +1,98 @@
+"""What `simulate` prints and saves."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ..certificate import Certificate
+from ..results import Trials
+from ..stopping import ConfidenceRule, FixedTime, LookaheadRule, Rule
+from ..summaries import summary_row
+from . import options
+from .output import counted, heading, print_json, print_table, printable, save_csv
+
+
+class Outputs(NamedTuple):
+    json: bool
+    csv: Path | None
+    plot: Path | None
+
+
+def report_one(
+    result: Trials | Certificate, rule: Rule, point: dict[str, Any], to: Outputs
+) -> None:
+    trials = result.trials if isinstance(result, Certificate) else result
+    row, notes = point | summary_row(result), []
+    if isinstance(result, Certificate):
+        row["gap"] = result.gap
+        low, high = result.interval
+        notes.append(
+            f"The least risk of any rule, and this rule's, lie between {low:,.3f} and {high:,.3f}: "
+            f"a gap of {result.gap:.1%}."
+        )
+    if isinstance(rule, ConfidenceRule):
+        row["miss_rate"] = (trials.distance > rule.distance).double().mean().item()
+        notes.append(
+            f"In {row['miss_rate']:.2%} of trials the source was more than "
+            f"{counted(rule.distance, 'step')} from the estimate; alpha is {rule.alpha:.2%}."
+        )
+    if isinstance(rule, FixedTime | LookaheadRule):
+        row["rule"] = f"{'fixed' if isinstance(rule, FixedTime) else 'lookahead'}:{rule.time}"
+    if trials.unfinished:
+        notes.append(_unfinished(trials.unfinished, f", time {trials.horizon}"))
+
+    if to.json:
+        print_json(row | {"objective": trials.objective, "horizon": trials.horizon})
+    else:
+        model = options.parse_signal(point["signal"])
+        loss = "squared error" if trials.objective == "squared" else "distance"
+        print(f"{counted(len(trials), 'trial')} on {point['shape']} sites, with {model}.")
+        cost = f"{loss} + {trials.site_cost:g} for each affected site"
+        print(f"Rule: {printable(row['rule'])}. The risk is {cost}.\n")
+        lines = (
+            [heading(name), f"{mean:,.3f}", f"{low:,.3f} to {high:,.3f}" * (len(trials) > 1)]
+            for name, (mean, _, low, high) in trials.summary().items()
+        )
+        print_table(["", "mean", "95% interval"], lines)
+        print(*(f"\n{note}\n" for note in notes), sep="", end="")
+    if to.csv:
+        save_csv(pd.DataFrame([row]), to.csv)
+    if to.plot:
+        from .plots import draw_trials, save
+
+        save(draw_trials(trials), to.plot)
+
+
+def report_sweep(table: pd.DataFrame, varied: list[str], objective: str, to: Outputs) -> None:
+    rows = table.to_dict("records")
+    if to.json:
+        print_json({"rows": rows})
+    else:
+        print(f"{counted(rows[0]['trials'], 'trial')} of each of {len(rows)} settings.\n")
+        means = (
+            "risk",
+            "risk_se",
+            "stop_time",
+            "squared_error" if objective == "squared" else "distance",
+        )
+        formats = dict.fromkeys(varied, "") | dict.fromkeys(means, ",.3f")
+        if unfinished := int(table["unfinished"].sum()):
+            formats["unfinished"] = ","
+        lines = ([printable(format(row[k], spec)) for k, spec in formats.items()] for row in rows)
+        print_table(list(map(heading, formats)), lines)
+        if unfinished:
+            print(f"\n{_unfinished(unfinished)}")
+    if to.csv:
+        save_csv(table, to.csv)
+    if to.plot:
+        from .plots import draw_sweep, save
+
+        save(draw_sweep(table, varied), to.plot)
+
+
+def _unfinished(count: int, when: str = "") -> str:
+    return (
+        f"{counted(count, 'trial')} had not stopped at the horizon{when}. "
+        "The means include their values at that time."
+    )

@@ -1,0 +1,1 @@
+"""The papers' experiments. Each returns a table."""

@@ -1,0 +1,137 @@
+"""T_opt by regression Monte Carlo (Longstaff and Schwartz 2001)."""
+
+from collections import defaultdict
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .devices import Array, require_memory
+from .errors import whole_number
+from .kernels import Backend
+from .lattice import Lattice
+from .posterior import Objective, Posterior
+from .problem import TRAINING, Problem
+from .progress import progress_bar
+from .runner import is_first_rank
+from .runner.settings import describe
+from .signals import SignalLike
+from .simulation import Batch
+from .stopping import OptimalRule, VarianceRule
+from .stopping.optimal import BINS, Stage, features
+
+_KNOTS = 12, 6
+_STIFFNESS = 10.0  # in paths: the penalty on the surface's second differences
+_FEWEST = 20  # paths, below which a stage is left as the tight variance rule
+_PATH_BYTES = 256  # for about ten frames
+
+
+def fit_optimal(
+    space: Lattice,
+    signal: SignalLike,
+    prior: Array | None = None,
+    *,
+    site_cost: float = 1.0,
+    objective: Objective = "squared",
+    paths: int = 50_000,
+    seed: int = 0,
+    horizon: int | None = None,
+    batch_size: int | None = None,
+    device: torch.device | str | None = None,
+    backend: Backend = "auto",
+    progress: bool = True,
+) -> OptimalRule:
+    """Fit the rule with the least risk. Other arguments are as for `monte_carlo`.
+
+    Each training path runs until the tight variance rule stops it, as no rule gains by going
+    further. Backwards in time, the cost of reading on is then regressed on two features of the
+    posterior. Whatever the seeds, no training path is a trial of `monte_carlo`.
+
+    >>> from gpu_cascade import Gaussian, monte_carlo
+    >>> space = Lattice((61, 61))
+    >>> weak = {"space": space, "signal": Gaussian(0, 0.1), "prior": space.ball((30, 30), 5)}
+    >>> monte_carlo(**weak, rule=fit_optimal(**weak, paths=2000), trials=100).stop_time.max()
+    tensor(0)
+    """
+    bound, paths = (
+        VarianceRule(site_cost, tight=True, objective=objective),
+        whole_number("paths", paths, 1),
+    )
+    require_memory(f"the features of {paths:,} paths", _PATH_BYTES * paths)
+    options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
+    problem = Problem(space, signal, prior, seed=seed, horizon=horizon, **options)
+    recorder = _Recorder(bound, problem.horizon)
+    with progress_bar("training paths", paths, progress and is_first_rank()) as report:
+        problem.run(range(TRAINING, TRAINING + paths), recorder, report)
+
+    stages: list[Stage] = []
+    onward = np.empty(paths)  # each path's cost from the frame after this one
+    for time in reversed(range(len(recorder.frames))):
+        places, found, loss, toll, undecided = recorder.take(time)
+        later = np.where(undecided, onward[places], 0)
+        stage = _regress(found[undecided], later[undecided])
+        goes_on = undecided & (loss > toll + stage.costs.ravel()[stage.cells(found)])
+        onward[places] = np.where(goes_on, toll + later, loss)
+        if stages or stage.costs.any():
+            stages.append(stage)
+    model = describe(problem.model())
+    return OptimalRule(model, problem.horizon, tuple(stages[::-1]), site_cost, objective=objective)
+
+
+class _Recorder:
+    """A visitor that keeps, for each time, the features and costs of the paths that reach it."""
+
+    def __init__(self, bound: VarianceRule, horizon: int) -> None:
+        self.bound, self.horizon = bound, horizon
+        self.frames: dict[int, list[tuple[Tensor, ...]]] = defaultdict(list)
+
+    def __call__(self, posterior: Posterior, batch: Batch) -> Tensor:
+        found = features(posterior, self.bound.objective)
+        toll = self.bound.site_cost * posterior.next_affected
+        over = (found[:, 0].view(torch.float32) <= toll) | (posterior.time >= self.horizon)
+        self.frames[int(posterior.time)].append((batch.alive, batch.places, found, toll, ~over))
+        return over
+
+    def take(self, time: int) -> tuple[NDArray[Any], ...]:
+        """Places, features, losses, the cost of the next frame's sites, and who may go on."""
+        parts = zip(*self.frames.pop(time), strict=True)
+        alive, *columns = (np.concatenate([x.numpy(force=True) for x in part]) for part in parts)
+        places, found, toll, undecided = columns if alive.all() else (x[alive] for x in columns)
+        return places, found, found[:, 0].view(np.float32), toll, undecided
+
+
+def _regress(found: NDArray[Any], costs: NDArray[Any]) -> Stage:
+    """A smooth surface through the mean costs in bins of the features."""
+    if len(costs) < _FEWEST:
+        return Stage(np.zeros(2, np.int32), np.ones(2, np.int32), np.zeros(BINS, np.float32))
+    low, high = (np.array([end(column) for column in found.T]) for end in (np.min, np.max))
+    stage = Stage(low, ((high - low) // BINS + 1).astype(np.int32), None)
+    cells, mean = stage.cells(found), costs.mean()
+    counts, sums = (np.bincount(cells, w, prod(BINS)).reshape(BINS) for w in (None, costs - mean))
+    (rows, columns), (row_pairs, column_pairs), penalty = _splines()
+    gram = (row_pairs.T @ counts @ column_pairs).reshape(np.repeat(_KNOTS, 2)).swapaxes(1, 2)
+    heights = np.linalg.solve(
+        gram.reshape(penalty.shape) + penalty, (rows.T @ sums @ columns).ravel()
+    )
+    fractions, powers = np.frexp(np.maximum(mean + rows @ heights.reshape(_KNOTS) @ columns.T, 0))
+    # Few digits, so that every machine fits the same rule, which ranks and checkpoints need.
+    return stage._replace(costs=np.ldexp(fractions.astype(np.float16), powers, dtype=np.float32))
+
+
+@cache
+def _splines() -> tuple[list[NDArray[Any]], list[NDArray[Any]], NDArray[Any]]:
+    """For each feature, hat functions on its bins and their products; then the penalty."""
+    hats = [
+        np.maximum(1 - np.abs(np.linspace(0, knots - 1, bins)[:, None] - np.arange(knots)), 0)
+        for bins, knots in zip(BINS, _KNOTS, strict=True)
+    ]
+    penalty = 1e-3 * np.eye(prod(_KNOTS))  # settles what the data leave open
+    for orders in (2, 0), (1, 1), (0, 2):
+        steps = (np.diff(np.eye(knots), n, axis=0) for knots, n in zip(_KNOTS, orders, strict=True))
+        bends = np.kron(*steps)
+        penalty += _STIFFNESS * bends.T @ bends
+    return hats, [(h[:, :, None] * h[:, None]).reshape(len(h), -1) for h in hats], penalty

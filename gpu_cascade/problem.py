@@ -1,0 +1,75 @@
+"""A lattice, a signal and a prior, as a source of numbered trials."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import kernels
+from .batches import Batches, Visitor
+from .belief import prior_belief
+from .devices import Array
+from .errors import InputError, whole_number
+from .kernels import Backend
+from .kernels.keys import trial_keys
+from .lattice import Lattice, as_lattice
+from .runner import own_device
+from .signals import SignalLike, as_signal
+from .simulation import Batch, Simulation
+
+# Trials that fit or certify a rule have numbers that no trial which judges it can have.
+TRAINING, CERTIFYING = 2**62, 2**61
+
+
+class Problem:
+    """All of a trial's randomness follows from the seed and its number."""
+
+    def __init__(
+        self,
+        space: Lattice,
+        signal: SignalLike,
+        prior: Array | None,
+        *,
+        seed: int,
+        horizon: int | None,
+        batch_size: int | None,
+        device: torch.device | str | None,
+        backend: Backend,
+    ) -> None:
+        self.space, self.signal = space, as_signal(signal, as_lattice(space).shape)
+        self.horizon = space.diameter if horizon is None else whole_number("horizon", horizon)
+        self.seed, self.device, self.backend = (
+            whole_number("seed", seed),
+            own_device(device),
+            backend,
+        )
+        belief, batch = prior_belief(space, prior)
+        if batch:
+            raise InputError(f"prior must have shape {space.shape}, without batch axes")
+        self._prior = belief.weights
+        simulation = Simulation(space, self.signal, self._prior, self.device, backend)
+        self.batches = Batches(simulation, self.horizon, batch_size)
+
+    def model(self) -> dict[str, Any]:
+        """The prior is given whatever its scale and type, and however its logarithms round."""
+        values, region = self._prior
+        weights = values[0].numpy(force=True).round(9) + 0.0  # adding zero clears its sign
+        prior = {"box": region.outline, "rows": region.runs, "weights": weights}
+        return {"space": self.space, "signal": self.signal, "prior": prior}
+
+    def settings(self) -> dict[str, Any]:
+        """All that a trial's frames depend on, apart from its number."""
+        backend = kernels.resolve(self.backend, self.device)
+        where = {"device": self.device.type, "backend": backend}
+        return self.model() | {"horizon": self.horizon, "seed": self.seed} | where
+
+    def run(self, trials: range, visit: Visitor, report: Callable[[int], None]) -> None:
+        """The visitor sees each trial at its place in the range."""
+
+        def start(places: range) -> Batch:
+            own = trials[places.start : places.stop]
+            numbers = torch.arange(own.start, own.stop, device=self.device)
+            keys, rows = trial_keys(self.seed, numbers), torch.zeros_like(numbers)
+            return self.batches.simulation.start(places, keys, rows)
+
+        self.batches.run(len(trials), start, visit, report)

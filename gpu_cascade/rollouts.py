@@ -1,0 +1,75 @@
+"""The expected cost of reading on, from futures that are simulated out of a posterior."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .batches import HOST_BATCH_TRIALS, Batches
+from .devices import send
+from .kernels.keys import word
+from .posterior import Objective, Posterior
+from .simulation import Batch, Simulation
+
+PILOT = 24
+"""The rollouts that judge how many a decision needs, and the fewest that it then gets."""
+
+_CLEAR = 5  # standard errors, between the costs of stopping and of going on
+
+
+class Futures:
+    """Futures in which at least one more frame is read, and then `follow` or the horizon stops."""
+
+    def __init__(
+        self,
+        follow: Callable[[Posterior], Tensor],
+        horizon: float,
+        site_cost: float,
+        objective: Objective,
+        most: int,
+    ) -> None:
+        self.follow, self.horizon, self.most = follow, horizon, most
+        self.site_cost, self.objective = site_cost, objective
+
+    def extra_cost(self, posterior: Posterior, wanted: Tensor, keys: Tensor) -> Tensor:
+        """What going on costs beyond stopping now, for the wanted entries of a flat batch.
+
+        The estimate is unbiased: the pilot only sets its size, which is largest for close calls.
+        An entry depends on its own posterior and key alone. The others are 0.
+        """
+        extra = self.site_cost * posterior.next_affected - posterior.expected_loss(self.objective)
+        extra = extra.detach().reshape(-1).where(wanted, 0)
+        for rows in wanted.nonzero()[:, 0].split(HOST_BATCH_TRIALS) if wanted.any() else ():
+            simulation, known = Simulation.after(posterior, rows), extra[rows].numpy(force=True)
+            pilot = self._costs(simulation, word(keys[rows], 0), np.full(len(rows), PILOT))
+            pilot = pilot.reshape(-1, PILOT)
+            margin = np.abs(known + pilot.mean(1)) + np.finfo(np.float32).tiny
+            counts = np.clip((_CLEAR * pilot.std(1) / margin) ** 2, PILOT, self.most).astype(int)
+            costs = self._costs(simulation, word(keys[rows], 1), counts)
+            means = np.add.reduceat(costs, counts.cumsum() - counts) / counts
+            extra[rows] += send(means.astype(np.float32), extra.device)
+        return extra
+
+    def _costs(self, simulation: Simulation, keys: Tensor, counts: NDArray[Any]) -> NDArray[Any]:
+        """Of some futures of each row: the final loss, and the sites reached after one frame."""
+        device, owners = simulation.device, np.repeat(np.arange(len(counts)), counts)
+        rows = send(owners, device)
+        numbers = send(np.arange(len(owners)) - (counts.cumsum() - counts)[owners], device)
+        costs = torch.zeros(len(owners), dtype=torch.float32, device=device)
+
+        def start(places: range) -> Batch:
+            own, which = (column[places.start : places.stop] for column in (rows, numbers))
+            return simulation.start(places, word(keys.index_select(0, own), which), own)
+
+        def pay(posterior: Posterior, batch: Batch) -> Tensor:
+            stop = self.follow(posterior) | (posterior.time >= self.horizon)
+            loss = posterior.expected_loss(self.objective)
+            paid = loss.where(stop, self.site_cost * posterior.next_affected)
+            costs.index_add_(0, batch.places, paid * batch.alive)
+            return stop
+
+        Batches(simulation, self.horizon, None).run(len(owners), start, pay)
+        return costs.numpy(force=True).astype(float)
