@@ -1,8 +1,8 @@
 """How close a fitted rule is to the best: a martingale dual bound (Andersen and Broadie 2004)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from math import hypot, log
+from dataclasses import dataclass, field, replace
+from math import ceil, hypot, log
 from typing import Any
 
 import numpy as np
@@ -29,18 +29,36 @@ _ROLLOUT_WORD = -3  # of a path's stream
 _PATHS_A_CHUNK = 64  # each brings hundreds of rollouts, which fill the batches
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Certificate:
     """The least risk of any rule, and this rule's own, lie in `interval` at the stated level."""
 
     trials: Trials
     """Of the rule, none of which it was fitted on."""
-    risk: Estimate
-    regret: Estimate
-    """Its mean is at least the amount by which the rule's risk exceeds the least."""
-    lower_bound: Estimate
-    """risk - regret. Its mean is at most the risk of any rule that stops by the horizon."""
+    regrets: Tensor = field(repr=False)
+    """One a path. Their mean is at least the amount by which the rule's risk exceeds the least."""
     level: float
+
+    @property
+    def risk(self) -> Estimate:
+        return self.trials.summary(self.level)["risk"]
+
+    @property
+    def regret(self) -> Estimate:
+        return estimate_mean(self.regrets, self.level)
+
+    @property
+    def lower_bound(self) -> Estimate:
+        """risk - regret. Its mean is at most the risk of any rule that stops by the horizon."""
+        risk, regret, costs = self.risk, self.regret, self.trials.expected_cost.numpy()
+        mean = risk.mean - regret.mean
+        margin = hypot(risk.high - risk.mean, regret.high - regret.mean)
+        # Most regrets are zero, and a share of paths this small may not have come up at all.
+        # Suppose that they are the dearest trials, and that all of their cost was a mistake.
+        share = min(-log((1 - self.level) / 2) / len(self.regrets), 1)
+        dearest = float(np.sort(costs)[-ceil(share * len(costs)) :].mean())
+        low = mean - margin - share * max(dearest, float(self.regrets.max()))
+        return Estimate(mean, hypot(risk.se, regret.se), max(low, 0.0), mean + margin)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -60,9 +78,7 @@ class Certificate:
 
     def summary(self, level: float = 0.95) -> dict[str, Estimate]:
         """That of the trials, and the lower bound, as `sweep` tabulates them."""
-        if level != self.level:
-            raise InputError(f"the certificate has level {self.level:g}, not {level:g}")
-        return self.trials.summary(level) | {"lower_bound": self.lower_bound}
+        return self.trials.summary(level) | {"lower_bound": replace(self, level=level).lower_bound}
 
 
 def certify(
@@ -72,7 +88,7 @@ def certify(
     prior: Array | None = None,
     *,
     trials: int = 100_000,
-    paths: int = 1000,
+    paths: int = 2000,
     rollouts: int = 1024,
     level: float = 0.95,
     seed: int = 0,
@@ -91,7 +107,7 @@ def certify(
     """
     if not isinstance(rule, OptimalRule):
         raise InputError(f"certify takes a rule from fit_optimal, got {rule!r}")
-    level = real_number("level", level, 0, 1)
+    level, trials = real_number("level", level, 0, 1), whole_number("trials", trials, 2)
     paths, rollouts = whole_number("paths", paths, 2), whole_number("rollouts", rollouts, PILOT)
     options: dict[str, Any] = {"seed": seed, "horizon": rule.horizon, "batch_size": batch_size}
     options |= {"device": device, "backend": backend}
@@ -103,15 +119,7 @@ def certify(
     experiment = _Regrets(Problem(space, signal, prior, **options), rule, rollouts)
     folder = None if checkpoint is None else subfolder(checkpoint, {"rollouts": rollouts})
     regrets = run_trials(experiment, paths, checkpoint=folder, **sharing)["regret"]
-
-    risk, regret = result.summary(level)["risk"], estimate_mean(torch.from_numpy(regrets), level)
-    mean, margin = risk.mean - regret.mean, hypot(risk.high - risk.mean, regret.high - regret.mean)
-    # Most regrets are zero. Leave room for mistakes too rare for any path to have shown them.
-    unseen = -log((1 - level) / 2) / paths * max(risk.mean, float(regrets.max()))
-    lower = Estimate(
-        mean, hypot(risk.se, regret.se), max(mean - margin - unseen, 0.0), mean + margin
-    )
-    return Certificate(result, risk, regret, lower, level)
+    return Certificate(result, torch.from_numpy(regrets), level)
 
 
 @dataclass

@@ -83,11 +83,13 @@ def _rows(rule: Rule, posterior: Posterior) -> Tensor:
     """The scalars and the estimate, if the trials were to end now."""
     objective = objective_of(rule)
     if hasattr(rule, "estimate"):
-        loss = posterior.expected_loss(objective, estimate := rule.estimate(posterior))
+        estimate = torch.as_tensor(rule.estimate(posterior))
+        judged = estimate if objective == "squared" else (estimate + 0.5).floor()
+        loss = posterior.expected_loss(objective, judged)
     else:
         estimate, loss = posterior.estimate(objective), posterior.expected_loss(objective)
     times = torch.full_like(loss, posterior.time)
-    return torch.column_stack([times, posterior.variance, loss, torch.as_tensor(estimate).to(loss)])
+    return torch.column_stack([times, posterior.variance, loss, estimate.to(loss)])
 
 
 def _affected(space: Lattice, radii: NDArray[Any], centres: NDArray[Any]) -> NDArray[Any]:

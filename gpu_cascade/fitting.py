@@ -26,7 +26,6 @@ from .stopping.optimal import BINS, Stage, features
 
 _KNOTS = 12, 6
 _STIFFNESS = 10.0  # in paths: the penalty on the surface's second differences
-_FEWEST = 20  # paths, below which a stage is left as the tight variance rule
 _PATH_BYTES = 256  # for about ten frames
 
 
@@ -79,7 +78,9 @@ def fit_optimal(
         if stages or stage.costs.any():
             stages.append(stage)
     model = describe(problem.model())
-    return OptimalRule(model, problem.horizon, tuple(stages[::-1]), site_cost, objective=objective)
+    return OptimalRule(
+        model, problem.horizon, tuple(stages[::-1]), float(site_cost), objective=objective
+    )
 
 
 class _Recorder:
@@ -106,7 +107,7 @@ class _Recorder:
 
 def _regress(found: NDArray[Any], costs: NDArray[Any]) -> Stage:
     """A smooth surface through the mean costs in bins of the features."""
-    if len(costs) < _FEWEST:
+    if not len(costs):
         return Stage(np.zeros(2, np.int32), np.ones(2, np.int32), np.zeros(BINS, np.float32))
     low, high = (np.array([end(column) for column in found.T]) for end in (np.min, np.max))
     stage = Stage(low, ((high - low) // BINS + 1).astype(np.int32), None)

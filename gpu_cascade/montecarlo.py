@@ -16,7 +16,7 @@ from .problem import Problem
 from .results import Comparison, Trials
 from .runner import Columns, Folder, run_trials
 from .signals import SignalLike
-from .stopping import FixedTime, LookaheadRule, OptimalRule, Rule, VarianceRule
+from .stopping import FixedTime, OptimalRule, Rule, VarianceRule
 from .stopping.base import as_rule, objective_of
 
 Label = TypeVar("Label")
@@ -100,7 +100,7 @@ def compare(
 
 
 def _horizon(space: Lattice, rules: Sequence[Rule], horizon: int | None) -> int:
-    times = [rule.time for rule in rules if isinstance(rule, FixedTime | LookaheadRule)]
+    times = [rule.time for rule in rules if isinstance(rule, FixedTime)]
     return max([as_lattice(space).diameter, *times]) if horizon is None else horizon
 
 

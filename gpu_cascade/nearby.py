@@ -22,7 +22,7 @@ def likeliest_ball(
 ) -> Ball:
     """For each row of a belief, among the balls near its median.
 
-    A ball that holds over half the mass spans the median along each axis, so it is among them.
+    With borders, a ball that holds over half the mass spans the median, so it is among them.
     """
     (values, region), table, ndim = belief.weights, belief.table.detach(), space.ndim
     axes = list(map(_patch, medians.unbind(1), region.box, space.periods, [radius] * ndim))

@@ -142,13 +142,13 @@ class Posterior:
         return reduce(add, gaps).to(self.dtype).reshape(self.batch_shape)
 
     def likeliest_ball(self, radius: int) -> Ball:
-        """The ball of a radius that is most likely to hold the source, if that is over a half.
+        """The ball of a radius that is most likely to hold the source, of those near the median.
 
-        Otherwise it is the best of those near the median.
+        With borders, that is the best of all if its probability is over a half, or the radius 0.
         """
         radius = min(whole_number("radius", radius), self.space.diameter)
         if radius not in self._balls:
-            medians = self.median.reshape(-1, self.space.ndim)
+            medians = (self.median if radius else self.mode).reshape(-1, self.space.ndim)
             centre, outside = likeliest_ball(
                 self.space, self.belief, medians, radius, self._kernels
             )

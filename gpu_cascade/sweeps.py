@@ -50,7 +50,9 @@ def sweep(
     for k in sorted(range(len(points)), key=begun.__getitem__, reverse=True):
         values = {name: axes[name][label] for name, label in points[k].items()}
         values |= {"checkpoint": folders[k]} if folders else {}
-        summary = summary_row(experiment(**values, **common), level)
+        if not hasattr(result := experiment(**values, **common), "summary"):
+            raise InputError("a sweep needs one result a point, as from monte_carlo or certify")
+        summary = summary_row(result, level)
         if clash := sorted(set(axes) & set(summary) - {"trials"}):
             raise InputError(f"the grid cannot have {clash[0]}, which is a column of the results")
         rows[k] = points[k] | summary

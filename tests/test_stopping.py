@@ -104,7 +104,7 @@ def test_the_fitted_rule_is_within_1_percent_and_its_bound_is_below_the_optimum(
     exact, model, costs, horizon = tiny(name)
     least, size = exact.optimal()[0], 1 if path.backend == "numba" else 10
     rule = fit_optimal(**model, **costs, horizon=horizon, paths=50_000 // size, **where(path))
-    found = certify(**model, rule=rule, trials=400_000 // size, paths=1000 // size, **where(path))
+    found = certify(**model, rule=rule, trials=400_000 // size, paths=2000 // size, **where(path))
     assert least - SIGMAS * found.risk.se < found.risk.mean
     assert found.risk.mean < 1.01 * least + (size > 1) * SIGMAS * found.risk.se
     assert found.lower_bound.mean < least + SIGMAS * found.lower_bound.se
@@ -123,6 +123,19 @@ def test_the_bound_is_valid_however_bad_the_rule(name, scale):
     found = certify(**model, rule=OptimalRule(fitted.model, horizon, stages, **costs))
     assert found.risk.low > 1.01 * least
     assert found.lower_bound.mean < least + SIGMAS * found.lower_bound.se
+
+
+def test_the_interval_allows_for_rare_and_dear_mistakes():
+    """One well-watched site is almost sure, and the tight rule wastes much on the rare others."""
+    space, means = Lattice((31, 31)), torch.full((31, 31), 0.03)
+    prior = space.ball((18, 18), 12) * 1e-6
+    prior[0, 0], means[0, 0] = 1, 10
+    model = {"space": space, "signal": Gaussian(0, means), "prior": prior}
+    tight = OptimalRule(fit_optimal(**model, paths=1).model, space.diameter, (), 1.0)
+    found = certify(**model, rule=tight, paths=200)
+    at_once = monte_carlo(**model, rule=FixedTime(0), trials=100_000).risk
+    assert found.regret.mean == 0
+    assert found.interval[0] < at_once < found.risk.low
 
 
 def weak():

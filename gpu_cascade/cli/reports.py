@@ -28,11 +28,11 @@ def report_one(
         row["gap"] = result.gap
         low, high = result.interval
         notes.append(
-            f"The least risk of any rule, and this rule's, lie between {low:,.3f} and {high:,.3f}: "
-            f"a gap of {result.gap:.1%}."
+            f"This rule's risk, and the least of any rule that stops by time {trials.horizon}, "
+            f"lie between {low:,.3f} and {high:,.3f}: a gap of {result.gap:.1%}."
         )
     if isinstance(rule, ConfidenceRule):
-        row["miss_rate"] = (trials.distance > rule.distance).double().mean().item()
+        row["miss_rate"] = (trials.distance > min(rule.distance, 2**62)).double().mean().item()
         notes.append(
             f"In {row['miss_rate']:.2%} of trials the source was more than "
             f"{counted(rule.distance, 'step')} from the estimate; alpha is {rule.alpha:.2%}."
@@ -77,9 +77,16 @@ def report_sweep(table: pd.DataFrame, varied: list[str], objective: str, to: Out
             "squared_error" if objective == "squared" else "distance",
         )
         formats = dict.fromkeys(varied, "") | dict.fromkeys(means, ",.3f")
+        formats |= {"lower_bound": ",.3f"} if "lower_bound" in table else {}
         if unfinished := int(table["unfinished"].sum()):
             formats["unfinished"] = ","
-        lines = ([printable(format(row[k], spec)) for k, spec in formats.items()] for row in rows)
+        lines = (
+            [
+                "" if pd.isna(row[k]) else printable(format(row[k], spec))
+                for k, spec in formats.items()
+            ]
+            for row in rows
+        )
         print_table(list(map(heading, formats)), lines)
         if unfinished:
             print(f"\n{_unfinished(unfinished)}")

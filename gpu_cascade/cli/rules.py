@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError
+from ..errors import InputError, whole_number
 
 if TYPE_CHECKING:
     from ..posterior import Objective
@@ -25,7 +25,7 @@ def parse_rule(text: str, site_cost: float, objective: "Objective") -> "Rule | s
     name, costs = name.strip().lower(), dict[str, Any](site_cost=site_cost, objective=objective)
     if name in ("optimal", "lookahead", "fixed") and not colon:
         return name
-    if name == "optimal":
+    if name == "optimal" and detail:
         rule = OptimalRule.load(detail)
         if (rule.site_cost, rule.objective) != (site_cost, objective):
             raise InputError(
@@ -62,6 +62,9 @@ def make_rule(
         return fit_optimal(**problem, site_cost=site_cost, objective=objective, paths=paths)
     guide = VarianceRule(site_cost, tight=True, objective=objective)
     # Under another seed, so that the time is not chosen on the trials that judge it.
-    pilot: dict[str, Any] = problem | {"seed": problem["seed"] ^ 1, "trials": _PILOT_TRIALS}
+    pilot: dict[str, Any] = problem | {
+        "seed": whole_number("seed", problem["seed"]) ^ 1,
+        "trials": _PILOT_TRIALS,
+    }
     time = int(monte_carlo(**pilot, rule=guide).stop_time.median())
     return (FixedTime if name == "fixed" else LookaheadRule)(time, site_cost, objective=objective)

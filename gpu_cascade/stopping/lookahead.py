@@ -1,6 +1,7 @@
 """The paper's T_r."""
 
 from dataclasses import KW_ONLY, dataclass
+from math import ceil
 
 import torch
 from torch import Tensor
@@ -35,12 +36,14 @@ class LookaheadRule(BuiltIn):
 
     @torch.no_grad()
     def __call__(self, posterior: Posterior) -> Tensor:
-        due = FixedTime(self.time)
-        if posterior.time >= self.time:
+        # Once every ball is the lattice, neither the loss nor the cost changes.
+        end = min(self.time, ceil(posterior.space.diameter / posterior.speed))
+        due = FixedTime(end)
+        if posterior.time >= end:
             return due(posterior)
         loss = posterior.expected_loss(self.objective).reshape(-1)
-        hopeless = self.site_cost * posterior.affected_by(self.time).reshape(-1) >= loss
+        hopeless = self.site_cost * posterior.affected_by(end).reshape(-1) >= loss
         bits = loss.float().contiguous().view(torch.int32).long()
         keys = word(trial_keys(self.seed, bits), posterior.radius)
-        futures = Futures(due, self.time, self.site_cost, self.objective, self.rollouts)
+        futures = Futures(due, end, self.site_cost, self.objective, self.rollouts)
         return (futures.extra_cost(posterior, ~hopeless, keys) >= 0).reshape(posterior.batch_shape)

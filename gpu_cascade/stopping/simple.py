@@ -60,7 +60,8 @@ class ConfidenceRule(BuiltIn):
     def __post_init__(self) -> None:
         super().__post_init__()
         whole_number("distance", self.distance)
-        real_number("alpha", self.alpha, 1e-5, 1)  # smaller ones would drown in float32 rounding
+        # Float32 rounding would drown a smaller one, and a larger needs a search of every ball.
+        real_number("alpha", self.alpha, 1e-5, 0.5)
 
     def __call__(self, posterior: Posterior) -> Tensor:
         return posterior.likeliest_ball(self.distance).outside <= self.alpha
