@@ -279,7 +279,7 @@ def test_lookahead_follows_a_live_trackers_speed_clock_and_signal(path):
     last = [tracker.update(cascade.frame(radius)) for radius in (2, 4)][-1]
     expected = last.variance + 0.01 * (last.affected - start.affected) - start.variance
     assert stats.ttest_ind(found.cpu(), expected.cpu(), equal_var=False).pvalue > 1e-4
-    assert start.affected_by(2)[0] == pytest.approx(40)
+    assert start.affected_by(2)[0].item() == pytest.approx(40)
 
 
 @pytest.mark.parametrize(
