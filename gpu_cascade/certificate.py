@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import ceil, hypot, log
 from typing import Any
 
@@ -39,7 +40,7 @@ class Certificate:
     """One a path. Their mean is at least the amount by which the rule's risk exceeds the least."""
     level: float
 
-    @property
+    @cached_property
     def risk(self) -> Estimate:
         return self.trials.summary(self.level)["risk"]
 
@@ -47,7 +48,7 @@ class Certificate:
     def regret(self) -> Estimate:
         return estimate_mean(self.regrets, self.level)
 
-    @property
+    @cached_property
     def lower_bound(self) -> Estimate:
         """risk - regret. Its mean is at most the risk of any rule that stops by the horizon."""
         risk, regret, costs = self.risk, self.regret, self.trials.expected_cost.numpy()

@@ -56,10 +56,8 @@ def fit_optimal(
     >>> monte_carlo(**weak, rule=fit_optimal(**weak, paths=2000), trials=100).stop_time.max()
     tensor(0)
     """
-    bound, paths = (
-        VarianceRule(site_cost, tight=True, objective=objective),
-        whole_number("paths", paths, 1),
-    )
+    bound = VarianceRule(site_cost, tight=True, objective=objective)
+    paths = whole_number("paths", paths, 1)
     require_memory(f"the features of {paths:,} paths", _PATH_BYTES * paths)
     options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
     problem = Problem(space, signal, prior, seed=seed, horizon=horizon, **options)

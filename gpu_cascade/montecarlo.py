@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -13,13 +13,11 @@ from .errors import HorizonWarning, InputError, whole_number
 from .kernels import Backend
 from .lattice import Lattice, as_lattice
 from .problem import Problem
-from .results import Comparison, Trials
+from .results import Comparison, Label, Trials
 from .runner import Columns, Folder, run_trials
 from .signals import SignalLike
 from .stopping import FixedTime, OptimalRule, Rule, VarianceRule
 from .stopping.base import as_rule, objective_of
-
-Label = TypeVar("Label")
 
 _RESULT_BYTES = 160  # a trial, with the temporaries of a summary
 

@@ -38,11 +38,8 @@ class Problem:
     ) -> None:
         self.space, self.signal = space, as_signal(signal, as_lattice(space).shape)
         self.horizon = space.diameter if horizon is None else whole_number("horizon", horizon)
-        self.seed, self.device, self.backend = (
-            whole_number("seed", seed),
-            own_device(device),
-            backend,
-        )
+        self.seed = whole_number("seed", seed)
+        self.device, self.backend = own_device(device), backend
         belief, batch = prior_belief(space, prior)
         if batch:
             raise InputError(f"prior must have shape {space.shape}, without batch axes")

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 from math import comb, prod
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from .regions import Box, Region, relative_box
+from .regions import Box, Region, box_shape, relative_box
 
 LARGEST_FLOAT32_RATIO = 2.0**12
 """Beyond this, rounding a log-likelihood ratio to float32 would show in a posterior."""
@@ -73,6 +74,12 @@ class Balls(NamedTuple):
         """
         reaches = map(self.reach, range(len(offsets)), offsets)
         return [max(held.stop - to.start, to.stop - held.start) for to, held in reaches]
+
+
+@lru_cache(maxsize=16)
+def whole_regions(balls: Balls) -> tuple[Region, Region]:
+    """Of the field and of its sums, when neither is packed."""
+    return Region.whole(balls.shape), Region.whole(box_shape(balls.centres))
 
 
 def raster_strides(shape: Sequence[int]) -> list[int]:

@@ -85,10 +85,8 @@ class OptimalRule(BuiltIn):
         return self._ready["stages"]
 
     def settings(self) -> dict[str, Any]:
-        named = ("site_cost", "objective", "horizon", "model", "stages")
-        return {name: getattr(self, name) for name in named} | {
-            "stages": list(map(list, self.stages))
-        }
+        own = {name: getattr(self, name) for name in ("site_cost", "objective", "horizon", "model")}
+        return own | {"stages": list(map(list, self.stages))}
 
     def save(self, path: str | PathLike[str]) -> None:
         stages = [[part.tolist() for part in stage] for stage in self.stages]

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...devices import require_memory
 from .. import digits, plain
-from ..regions import Region, box_shape, in_three_axes
+from ..regions import Region, in_three_axes
 from ..specs import (
     LARGEST_FLOAT32_RATIO,
     PEAK,
@@ -25,6 +25,7 @@ from ..specs import (
     Fields,
     Law,
     Quadratic,
+    whole_regions,
 )
 from . import cohorts, noise, plans, readings, sums, updates
 from . import weights as weighing
@@ -98,7 +99,7 @@ def _sum(
 def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> Tensor:
     if (dtype := fields.dtype) not in _LIKE:
         return plain.ball_sum(fields, balls)
-    (cells, centres), array = _regions(balls), _array(fields)
+    (cells, centres), array = whole_regions(balls), _array(fields)
     values = array.reshape(-1, cells.size)
     job = _job(balls, len(values), False, torch.get_num_threads())
     places: digits.Digits | None = digits.FLOATING
@@ -113,11 +114,6 @@ def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> 
         return plain.ball_sum(fields, balls)
     out = _sum(values, cells, centres, _NO_BASE[dtype], job, places)
     return torch.from_numpy(out.reshape(array.shape[: -len(cells.shape)] + centres.shape))
-
-
-@lru_cache(maxsize=16)
-def _regions(balls: Balls) -> tuple[Region, Region]:
-    return Region.whole(balls.shape), Region.whole(box_shape(balls.centres))
 
 
 def weigh(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:

@@ -12,8 +12,18 @@ from triton import knobs
 from .. import digits, plain
 from ..plain import marginals as marginals
 from ..plain.weights import ordered_sum
-from ..regions import Region, box_shape, in_three_axes
-from ..specs import LARGEST_FLOAT32_RATIO, Balls, Domain, Draws, Evidence, Fields, Law, Quadratic
+from ..regions import Region, in_three_axes
+from ..specs import (
+    LARGEST_FLOAT32_RATIO,
+    Balls,
+    Domain,
+    Draws,
+    Evidence,
+    Fields,
+    Law,
+    Quadratic,
+    whole_regions,
+)
 from . import noise, plans, readings
 from . import weights as weighing
 from .geometry import cells_of, constants
@@ -49,7 +59,7 @@ def _start(weights: Fields, table: Tensor, count: int) -> Start:
 
 
 def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> Tensor:
-    cells, centres = Region.whole(balls.shape), Region.whole(box_shape(balls.centres))
+    cells, centres = whole_regions(balls)
     if not (fields.is_floating_point() and (plan := plans.plan(balls, centres.size))):
         return plain.ball_sum(fields, balls)
     source = Source(_flat(fields, cells.size))

@@ -102,7 +102,7 @@ def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> 
     batch, fields = fields.shape[: -len(balls.shape)], fields.reshape(-1, *balls.shape)
     offsets = _offsets(balls)
     shape = balls.padded(offsets)
-    size = len(fields) * live_cells(balls) * fields.element_size()
+    size = _LIVE_COPIES * len(fields) * prod(shape) * fields.element_size()
     require_memory(f"summing balls of radius {balls.radius}", size, fields.device)
 
     margins: list[int] = []
