@@ -4,14 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from . import network as network
     from . import stopping as stopping
+    from . import tree as tree
     from .balls import ball_sum as ball_sum
     from .cascade import Cascade as Cascade
     from .certificate import certify as certify
+    from .errors import DirectedWarning as DirectedWarning
     from .errors import HorizonWarning as HorizonWarning
     from .errors import InputError as InputError
     from .fitting import fit_optimal as fit_optimal
     from .lattice import Lattice as Lattice
+    from .laws import Empirical as Empirical
+    from .laws import Geometric as Geometric
+    from .laws import TruncatedPoisson as TruncatedPoisson
+    from .laws import Uniform as Uniform
+    from .laws import Zipf as Zipf
     from .montecarlo import compare as compare
     from .montecarlo import monte_carlo as monte_carlo
     from .posterior import Posterior as Posterior
@@ -31,8 +39,11 @@ __version__ = "0.1.0"
 _MODULES = {
     "Bernoulli": "signals",
     "Cascade": "cascade",
+    "DirectedWarning": "errors",
     "Distributions": "signals",
+    "Empirical": "laws",
     "Gaussian": "signals",
+    "Geometric": "laws",
     "HorizonWarning": "errors",
     "InputError": "errors",
     "Lattice": "lattice",
@@ -41,14 +52,19 @@ _MODULES = {
     "Posterior": "posterior",
     "SourceTracker": "tracker",
     "Trials": "results",
+    "TruncatedPoisson": "laws",
+    "Uniform": "laws",
+    "Zipf": "laws",
     "ball_sum": "balls",
     "certify": "certificate",
     "compare": "montecarlo",
     "fit_optimal": "fitting",
     "locate": "recorded",
     "monte_carlo": "montecarlo",
+    "network": "network",
     "stopping": "stopping",
     "sweep": "sweeps",
+    "tree": "tree",
 }
 __all__ = list(_MODULES)
 

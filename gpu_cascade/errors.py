@@ -2,7 +2,7 @@
 
 from math import inf
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, get_args
 
 
 class InputError(ValueError):
@@ -11,6 +11,17 @@ class InputError(ValueError):
 
 class HorizonWarning(UserWarning):
     """Some trials reached the horizon before their rule stopped them."""
+
+
+class DirectedWarning(UserWarning):
+    """A directed graph was taken as undirected."""
+
+
+def one_of(name: str, value: Any, choices: Any) -> Any:
+    """`value`, provided that it is among the choices, which are a `Literal` type."""
+    if not isinstance(value, str) or value not in get_args(choices):
+        raise InputError(f"{name} must be one of {', '.join(get_args(choices))}; got {value!r}")
+    return value
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:

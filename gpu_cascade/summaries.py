@@ -1,6 +1,7 @@
 """Credible sets and confidence intervals, for any kind of space."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from math import nan, sqrt
 from typing import Any, NamedTuple, Protocol
 
@@ -45,9 +46,26 @@ def estimate_mean(samples: Tensor, level: float) -> Estimate:
     """With Student's t interval."""
     from scipy.special import stdtrit
 
-    quantile = float(stdtrit(len(samples) - 1, (1 + real_number("level", level, 0, 1)) / 2))
+    quantile = _quantile(partial(stdtrit, len(samples) - 1), level)
     mean, se = float(samples.numpy().mean(dtype=np.float64)), standard_error(samples)
     return Estimate(mean, se, mean - quantile * se, mean + quantile * se)
+
+
+def estimate_rate(events: Tensor, level: float) -> Estimate:
+    """The share of true entries, with Wilson's interval, which holds near 0 and 1 too."""
+    from scipy.special import ndtri
+
+    count, rate = len(events), float(events.numpy().mean())
+    se, quantile = sqrt(rate * (1 - rate) / count), _quantile(ndtri, level)
+    pull = quantile**2 / count
+    middle, half = rate + pull / 2, sqrt((quantile * se) ** 2 + pull**2 / 4)
+    return Estimate(
+        rate, se, max((middle - half) / (1 + pull), 0), min((middle + half) / (1 + pull), 1)
+    )
+
+
+def _quantile(inverse: Callable[[float], Any], level: float) -> float:
+    return float(inverse((1 + real_number("level", level, 0, 1)) / 2))
 
 
 class Result(Protocol):

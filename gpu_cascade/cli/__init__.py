@@ -11,10 +11,11 @@ from .demo import demo
 from .locate import locate
 from .output import printable
 from .reproduce import reproduce
+from .rumor import rumor
 from .simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, locate, simulate, reproduce):
+for command in (demo, locate, rumor, simulate, reproduce):
     app.command()(command)
 
 

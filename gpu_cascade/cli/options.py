@@ -41,7 +41,7 @@ def _check_picture(path: Path | None) -> Path | None:
 
 Csv = Annotated[
     Path | None,
-    typer.Option(callback=check_folder, dir_okay=False, help="Save a row for each setting."),
+    typer.Option(callback=check_folder, dir_okay=False, help="Save the whole table."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Plot = Annotated[

@@ -15,6 +15,12 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def as_cell(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    is_formula = text.startswith(("=", "+", "-", "@", "\t", "\r")) and not text[1:].isdecimal()
+    return f"'{text}" if is_formula else text
+
+
 def point(coordinates: Iterable[float]) -> str:
     texts = (str(x) if isinstance(x, int) else f"{x:.2f}" for x in coordinates)
     return f"({', '.join(texts)})"

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from .records import Record
 
-_MARK = "#e8002d"
+MARK = "#e8002d"
 _MOST_COLUMNS = 5
 _ZOOM_MARGIN = 6
 
@@ -59,7 +59,7 @@ def _show(axes: Axes, image: NDArray[Any], corner: Sequence[int] = (0,), **style
 
 
 def _ring(axes: Axes, place: Sequence[float], label: str) -> None:
-    axes.plot(*_xy(place), "o", color=_MARK, fillstyle="none", markersize=15, mew=1.5, label=label)
+    axes.plot(*_xy(place), "o", color=MARK, fillstyle="none", markersize=15, mew=1.5, label=label)
 
 
 def draw_closing_in(cascade: Cascade, tracker: SourceTracker, last: int) -> Figure:
@@ -97,7 +97,7 @@ def draw_trials(result: Trials) -> Figure:
         edges,
         stacked=True,
         label=list(groups),
-        color=["C0", _MARK],
+        color=["C0", MARK],
         rwidth=0.9,
     )
     when.set(xlabel="stop time", ylabel="trials")

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..devices import require_memory
 from ..errors import InputError
 from .output import point
-from .tables import Table, has_offset, looks_like_dates, parse_dates
+from .tables import Table, has_offset, looks_like_dates, parse_dates, read_table
 
 _AXES = "layer", "row", "col"
 _SITE_BYTES = 64
@@ -128,7 +128,7 @@ def read_record(signals: Path, sites: Path | None) -> Record:
         grid = _read_grid(sites, shape) if sites else Grid(shape, (0,) * len(shape))
         return Record(signals, grid, stack, range(len(stack)))
 
-    table = Table(signals, ["site", "time", "value"])
+    table = read_table(signals, ["site", "time", "value"])
     if sites is None:
         raise InputError("a table of readings needs --sites, a table of site, row and col")
     grid = _read_grid(sites)
@@ -159,7 +159,7 @@ def _read_stack(path: Path) -> NDArray[Any]:
 
 def _read_grid(path: Path, shape: tuple[int, ...] | None = None) -> Grid:
     """The box around the listed sites, or their places in a stack of frames of `shape`."""
-    table = Table(path, ["site", "row", "col"])
+    table = read_table(path, ["site", "row", "col"])
     axes, columns = [axis for axis in _AXES if axis in table], []
     if shape and len(shape) != len(axes):
         raise InputError(f"{path} gives {len(axes)} coordinates, but frames have shape {shape}")

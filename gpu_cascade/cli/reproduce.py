@@ -2,21 +2,37 @@
 
 from inspect import getdoc
 from math import isnan
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from ..errors import InputError
 from . import options
 from .output import heading, print_json, print_table, save_csv
 
-Name = Literal["collapse", "ordering", "scaling", "trade-off"]
+Name = Literal[
+    "collapse", "ordering", "scaling", "trade-off", "tree-table", "fig2", "fig3", "table1"
+]
 
-_SHOWN = {"ordering": ["rule", "stop_time", "in_order", "risk", "excess", "excess_se"]}
+_SHOWN = {
+    "ordering": ["rule", "stop_time", "in_order", "risk", "excess", "excess_se"],
+    "fig3": ["graph", "law", "scenario", "method", "paper", *(f"within_{k}" for k in (0, 1, 2, 4))],
+}
+_ON_GRAPHS = "fig3", "table1"
 
 
 def reproduce(
     name: Annotated[Name, typer.Argument(help="The experiment.")],
-    full: Annotated[bool, typer.Option("--full", help="Run it at full size, for minutes.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Run it at full size, which is slow.")
+    ] = False,
+    facebook: Annotated[
+        Path | None, typer.Option(help="For fig3 and table1: SNAP's facebook_combined.txt.")
+    ] = None,
+    power_grid: Annotated[
+        Path | None, typer.Option(help="For fig3 and table1: Watts and Strogatz's US power grid.")
+    ] = None,
     seed: options.Seed = 0,
     device: options.Device = None,
     backend: options.Backend = "auto",
@@ -24,22 +40,34 @@ def reproduce(
     csv: options.Csv = None,
     plot: options.Plot = None,
 ) -> None:
-    """Check one of Sridhar and Poor's claims, with a table and a figure."""
-    from ..experiments import sequential
+    """Check a claim of Sridhar and Poor or, from tree-table on, of Choi et al."""
+    from ..experiments import rumors, sequential
     from ..runner import is_first_rank
+    from .networks import read_graph
 
     function = name.replace("-", "_")
-    experiment = getattr(sequential, function)
-    table = experiment(full, seed=seed, device=device, backend=backend)
+    experiment = getattr(sequential if hasattr(sequential, function) else rumors, function)
+    paths = {key: path for key, path in (("FB", facebook), ("US", power_grid)) if path}
+    if name in _ON_GRAPHS:
+        table = experiment(full, seed, {key: read_graph(path) for key, path in paths.items()})
+    elif paths:
+        raise InputError(f"--facebook and --power-grid are for {' and '.join(_ON_GRAPHS)}")
+    else:
+        table = experiment(full, seed=seed, device=device, backend=backend)
     if not is_first_rank():
         return
     if json:
         print_json({"rows": table.to_dict("records")})
     else:
-        print(f"{getdoc(experiment)}\n")
+        print(getdoc(experiment))
         shown = table[_SHOWN.get(name, table.columns)]
-        rows = (list(map(_cell, row)) for row in shown.itertuples(index=False))
-        print_table(list(map(heading, shown)), rows)
+        for _, panel in shown.groupby("panel") if "panel" in shown else [("", shown)]:
+            filled = panel.dropna(axis=1, how="all")
+            rows = (list(map(_cell, row)) for row in filled.itertuples(index=False))
+            print()
+            print_table(list(map(heading, filled)), rows)
+        if name in _ON_GRAPHS and len(paths) < 2:
+            print("\nThe paper's real networks are added by --facebook and --power-grid.")
     if csv:
         save_csv(table, csv)
     if plot:

@@ -1,76 +1,125 @@
 """Text tables as people save them. Every complaint names the file and the line."""
 
+import csv
+import gzip
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Sequence
+from io import BytesIO
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
+from ..devices import require_memory
 from ..errors import InputError
 
+SEPARATORS = "\t", ";", "|", ",", " "
 _HEADER_WITHIN = 50
-_SEPARATORS = ",", ";", "\t", "|", " "
+_BYTES_A_BYTE = 12  # of memory, for a file being read
 _MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none"
 _TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
-class Table:
-    """The rows below the first line that names all the wanted columns, as text."""
+def read_text(path: Path) -> str:
+    """All of a UTF-8 file, which is gzipped if its name ends in .gz."""
+    is_packed = path.suffix.lower() == ".gz"
+    require_memory(f"reading {path}", path.stat().st_size * _BYTES_A_BYTE * (3 if is_packed else 1))
+    try:
+        with (gzip.open if is_packed else open)(path, "rt", encoding="utf-8-sig") as file:
+            return file.read()
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save a table as CSV in UTF-8") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole gzip file: {error}") from None
 
-    def __init__(self, path: Path, wanted: Sequence[str]) -> None:
-        self.path = path
+
+def read_table(path: Path, wanted: Sequence[str], text: str | None = None) -> "Table":
+    """The rows below the first line that names all the wanted columns."""
+    text, closest = read_text(path) if text is None else text, list(wanted)
+    for (number, line), separator in product(enumerate(first_lines(text)), SEPARATORS):
+        names = {name.lower() for name in split_cells(line, separator)}
+        closest = min(closest, [name for name in wanted if name not in names], key=len)
+        if not closest:
+            return Table(path, text, number, separator, len(wanted))
+    raise InputError(
+        f"{path} needs a header line with the columns {', '.join(wanted)}; "
+        f"it lacks {', '.join(closest)}"
+    )
+
+
+def first_lines(text: str) -> list[str]:
+    """Those among which a header is looked for."""
+    return [line[0] for line in islice(re.finditer("^.*", text, re.M), _HEADER_WITHIN)]
+
+
+def split_cells(line: str, separator: str) -> list[str]:
+    """A space as the separator stands for any run of blanks."""
+    line = line.expandtabs(1).strip() if separator == " " else line
+    cells = next(
+        csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+    )
+    return [normalize("NFC", cell.strip()) for cell in cells]
+
+
+class Table:
+    """The rows of a text from line `skipped`, which is the header unless `names` are given."""
+
+    def __init__(
+        self,
+        path: Path,
+        text: str,
+        skipped: int,
+        separator: str,
+        needed: int,
+        names: Sequence[str] = (),
+    ) -> None:
+        self.path, self.separator = path, separator
         try:
-            with path.open(encoding="utf-8-sig") as file:
-                skipped, self.separator = self._find_header(islice(file, _HEADER_WITHIN), wanted)
             cells = pd.read_csv(
-                path,
-                sep=r"\s+" if self.separator == " " else self.separator,
+                BytesIO(text.encode()),
+                sep=r"\s+" if separator == " " else separator,
                 skiprows=skipped,
                 header=None,
-                dtype=str,
+                dtype="category",
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
+                low_memory=False,
             )
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text; save a table as CSV in UTF-8") from None
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("error: ")[2].strip()
             raise InputError(f"{path}: {cause}; look for a stray separator or quote") from None
         cells = cells.apply(_tidy)
-        cells.columns, cells.index = pd.Index(cells.iloc[0].str.lower()), cells.index + skipped + 1
-        self._rows = cells[(cells != "").any(axis=1)].iloc[1:]
+        headings = [*names, *range(cells.shape[1])] if names else cells.iloc[0].str.lower()
+        cells.columns, cells.index = pd.Index(headings[: cells.shape[1]]), cells.index + skipped + 1
+        self._rows = cells[(cells != "").any(axis=1)].iloc[0 if names else 1 :]
         self.lines: NDArray[np.int64] = self._rows.index.to_numpy()
         if not len(self.lines):
             raise InputError(f"{path} has no rows below its header")
-        if self.separator == " " and cells.shape[1] > len(wanted):  # a gap would shift the others
-            self.refuse((self._rows == "").any(axis=1), wanted[0], "has too few cells in its row")
-
-    def _find_header(self, lines: Iterable[str], wanted: Sequence[str]) -> tuple[int, str]:
-        closest = list(wanted)
-        for (number, line), separator in product(enumerate(lines), _SEPARATORS):
-            names = {name.strip().strip('"').strip().lower() for name in line.split(separator)}
-            closest = min(closest, [name for name in wanted if name not in names], key=len)
-            if not closest:
-                return number, separator
-        raise InputError(
-            f"{self.path} needs a header line with the columns {', '.join(wanted)}; "
-            f"it lacks {', '.join(closest)}"
-        )
+        is_short = (self._rows == "").any(axis=1)
+        if separator == " " and cells.shape[1] > needed and is_short.any():  # gaps shift the rest
+            raise InputError(f"{path}, line {is_short.idxmax()} has too few cells in its row")
 
     def __contains__(self, name: str) -> bool:
         return name in self._rows.columns
 
-    def text(self, name: str) -> "pd.Series[str]":
+    def distinct(self, name: str) -> tuple[NDArray[Any], "pd.Index[str]"]:
+        """A column as a code for each row, and the text that each code stands for."""
         if (count := list(self._rows.columns).count(name)) != 1:
             raise InputError(f"{self.path} has {count} columns named {name}")
-        return self._rows[name]
+        codes, used = pd.factorize(self._rows[name].cat.codes)
+        return codes, self._rows[name].cat.categories[used]
+
+    def text(self, name: str) -> "pd.Series[str]":
+        codes, cells = self.distinct(name)
+        return pd.Series(cells[codes], self._rows.index)
 
     def refuse(self, wrong: Any, name: str, complaint: str) -> None:
         """Complain about the first row that is marked wrong, if any is."""
@@ -87,7 +136,7 @@ class Table:
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """A column of numbers, with NaN where a cell is empty or says NA."""
-        codes, uniques = self.text(name).factorize()
+        codes, uniques = self.distinct(name)
         cells = pd.Series(uniques).str.lower().replace(_TRUTHS).str.replace("\N{MINUS SIGN}", "-")
         for mark in ",." if self.separator == ";" else ",":
             marked = cells.str.contains(mark, regex=False).to_numpy()
@@ -105,7 +154,7 @@ class Table:
     def times(self, name: str) -> tuple[NDArray[np.float64], bool]:
         """A column of numbers or of dates, which become days since 1970; and whether of dates."""
         self.refuse(self.text(name).str.lower().isin(_MISSING), name, "is missing")
-        codes, cells = self.text(name).factorize()
+        codes, cells = self.distinct(name)
         if not looks_like_dates(list(cells)):
             values = self.numbers(name)
             self.refuse(np.isinf(values), name, "is not finite")
@@ -117,8 +166,10 @@ class Table:
 
 def _tidy(column: "pd.Series[Any]") -> "pd.Series[Any]":
     """Trim and normalise each distinct cell once. Cells that a short row lacks are empty."""
-    codes, cells = column.fillna("").factorize()
-    return pd.Series(pd.Index(cells).str.strip().str.normalize("NFC")[codes])
+    codes, cells = column.cat.categories.astype(str).str.strip().str.normalize("NFC").factorize()
+    return pd.Series(
+        pd.Categorical.from_codes(codes[column.cat.codes], pd.Index(cells), validate=False)
+    )
 
 
 def has_offset(cell: str) -> bool:

@@ -2,27 +2,24 @@
 
 from functools import cache
 from importlib.util import find_spec
-from typing import Literal, get_args
+from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from ..devices import CPU
-from ..errors import InputError
+from ..errors import InputError, one_of
 from . import plain
 from .specs import Kernels
 
 Backend = Literal["auto", "torch", "numba", "triton"]
 
-_BACKENDS = get_args(Backend)
 _ORDINARY = Tensor, torch.nn.Parameter
 
 
 def check(backend: Backend) -> Backend:
-    if backend not in _BACKENDS:
-        raise InputError(f"backend must be one of {', '.join(_BACKENDS)}; got {backend!r}")
-    return backend
+    return one_of("backend", backend, Backend)
 
 
 def _is_tracing() -> bool:

@@ -7,7 +7,6 @@ turn, so seed -> trial -> frame -> cell needs no state and no order of evaluatio
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from ..errors import InputError, whole_number
 
@@ -42,7 +41,21 @@ def word(keys: Any, counter: Any) -> Any:
     return scramble(keys + (_signed(offset % 2**64) if isinstance(offset, int) else offset))
 
 
-def trial_keys(seed: int, numbers: Tensor) -> Tensor:
+def seed_key(seed: int) -> int:
     if whole_number("seed", seed) >= 2**64:
         raise InputError(f"seed must be below 2**64, got {seed}")
-    return word(int(word(np.array([_signed(int(seed))]), 0)[0]), numbers)
+    return int(word(np.array([_signed(int(seed))]), 0)[0])
+
+
+def trial_keys(seed: int, numbers: Any) -> Any:
+    return word(seed_key(seed), numbers)
+
+
+def below(words: Any, limits: Any) -> Any:
+    """Whole numbers from 0 to `limits` - 1, each equally likely."""
+    return (words & (2**63 - 1)) % limits
+
+
+def fraction(words: Any) -> Any:
+    """Numbers in [0, 1) from an int64 array."""
+    return below(words, 2**53) * 2.0**-53

@@ -199,3 +199,12 @@ class Kernels(Protocol):
 
     def advance_bytes(self, cells: Region, centres: Region, balls: Balls) -> int:
         """How much of a batch's memory one row of `advance` uses up."""
+
+    def subtree_sizes(self, parents: Tensor) -> Tensor:
+        """Of int64 [trees, nodes], where a parent comes before its child and the root's is -1."""
+
+    def path_sums(self, parents: Tensor, values: Tensor) -> Tensor:
+        """The sum of `values` [trees, nodes] from the root to each node, both included."""
+
+    def last_holders(self, slots: Tensor, first_holders: Tensor) -> Tensor:
+        """For [trees, steps], the last earlier step to take the same slot, or its first holder."""

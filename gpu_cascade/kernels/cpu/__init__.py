@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ...devices import require_memory
 from .. import digits, plain
+from ..memory import aligned, recycled
 from ..regions import Region, in_three_axes
 from ..specs import (
     LARGEST_FLOAT32_RATIO,
@@ -27,11 +28,13 @@ from ..specs import (
     Quadratic,
     whole_regions,
 )
+from ..threads import share, thread_count
 from . import cohorts, noise, plans, readings, sums, updates
 from . import weights as weighing
-from .memory import aligned, recycled
 from .simd.core import LANES
-from .threads import share, thread_count
+from .trees import last_holders as last_holders
+from .trees import path_sums as path_sums
+from .trees import subtree_sizes as subtree_sizes
 from .weights import COLUMNS
 
 Array = NDArray[Any]

@@ -14,11 +14,11 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
+from ..memory import recycled
 from ..specs import PEAK, Balls, raster_strides
 from ..views import VIEW, views
 from . import noise, plans
 from .filters import GROUP
-from .memory import recycled
 from .plans import TAPS
 from .simd.access import first_aligned, load, load_until, prefetch, store, store_until, transpose
 from .simd.arithmetic import vector

@@ -17,7 +17,7 @@ assert BUNDLE == LANES
 
 _NORMAL, _BERNOULLI = int(Family.NORMAL), int(Family.BERNOULLI)
 _MEAN, _STD, _A, _B, _C = 0, 2, 4, 5, 6
-_scramble = inline(keys.scramble)
+scramble = inline(keys.scramble)
 
 
 def make_room(cells: int) -> Any:
@@ -26,7 +26,7 @@ def make_room(cells: int) -> Any:
 
 
 @inline
-def _uniform(bits: Any) -> Any:
+def uniform(bits: Any) -> Any:
     return vector(reinterpret(bits, np.int32) & (2**31 - 1), np.float32) * 2.0**-31 + 2.0**-32
 
 
@@ -39,19 +39,19 @@ def _fill(key: int, cells: int, family: int, variates: Any) -> None:
     words = variates[: len(variates) // 2 * 2].view(np.int64)
     state = (vector(lanes(), np.int64) + 1) * GAMMA + key
     for k in range(0, cells, 2 * LANES):
-        store(words, k // 2, _scramble(state))
+        store(words, k // 2, scramble(state))
         state += vector(GAMMA, np.int64) * LANES
     if family != _NORMAL:
         for k in range(0, cells, LANES):
-            store(variates, k, _uniform(load(variates, k)))
+            store(variates, k, uniform(load(variates, k)))
         return
     for k in range(0, cells, 2 * LANES):
         bits = load(variates, k)
-        length = sqrt(log(_uniform(bits)) * -2)
+        length = sqrt(log(uniform(bits)) * -2)
         store(variates, k, where(reinterpret(bits, np.int32) < 0, 0 - length, length))
     for k in range(0, cells, 2 * LANES):
         length = load(variates, k)
-        cosine, sine = cos_and_sin((_uniform(load(variates, k + LANES)) - 0.5) * pi)
+        cosine, sine = cos_and_sin((uniform(load(variates, k + LANES)) - 0.5) * pi)
         store(variates, k, length * cosine)
         store(variates, k + LANES, absolute(length) * sine)
 
@@ -94,7 +94,7 @@ def draw_field(key: int, source: Any, law: Any, layout: Any, variates: Any, out:
     """Draw every cell by the outer law, then redo the ball by the inner one."""
     time, radius, periods, runs, outline = layout
     variates = variates[first_aligned(variates) :]
-    _fill(_scramble(key + (time + 1) * GAMMA), len(out), law[1], variates)
+    _fill(scramble(key + (time + 1) * GAMMA), len(out), law[1], variates)
     _transform(variates, 0, len(out), 0, law, out)
     for i in range(outline[1, 0]):
         left = radius - _gap(outline[0, 0] + i, source[0], periods[0])

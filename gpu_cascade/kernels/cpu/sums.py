@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from .memory import recycled
+from ..memory import recycled
 from .plans import BLOCK, NEVER, TAPS, Plan
 from .simd.access import first_aligned, load, load_until, store, store_until
 from .simd.arithmetic import rint, vector

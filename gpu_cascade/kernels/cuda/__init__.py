@@ -10,7 +10,10 @@ from torch import Tensor
 from triton import knobs
 
 from .. import digits, plain
+from ..plain import last_holders as last_holders
 from ..plain import marginals as marginals
+from ..plain import path_sums as path_sums
+from ..plain import subtree_sizes as subtree_sizes
 from ..plain.weights import ordered_sum
 from ..regions import Region, in_three_axes
 from ..specs import (

@@ -9,6 +9,7 @@ from ..regions import Region
 from ..specs import Balls, Draws, Evidence, Fields, Law, Quadratic
 from .noise import draw
 from .sums import accumulate, ball_sum, live_cells
+from .trees import last_holders, path_sums, subtree_sizes
 from .weights import expectation, marginals, moments, weigh
 
 __all__ = [
@@ -18,8 +19,11 @@ __all__ = [
     "ball_sum",
     "draw",
     "expectation",
+    "last_holders",
     "marginals",
     "moments",
+    "path_sums",
+    "subtree_sizes",
     "update",
     "weigh",
 ]

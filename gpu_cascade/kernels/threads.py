@@ -1,8 +1,9 @@
 """Shares jobs among as many threads as torch is set to use."""
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -14,6 +15,7 @@ Room = Callable[[], Any]
 # Waking a thread costs about as much as this many cells of a light kernel.
 _GRAIN = 2**19
 _SHARES_A_THREAD = 6
+_QUEUED_A_THREAD = 16
 
 
 @cache
@@ -50,3 +52,18 @@ def share(
             results += helper.result()
     arguments = ()  # a cancelled helper still waits in the queue, and would keep them alive
     return results
+
+
+def each(job: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`map`, for jobs that spend their time in kernels. Few are queued, so an interrupt is soon."""
+    threads, queued = torch.get_num_threads(), deque[Future[Any]]()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="gpu_cascade")
+    try:
+        for item in items:
+            queued.append(pool.submit(job, item))
+            if len(queued) > _QUEUED_A_THREAD * threads:
+                yield queued.popleft().result()
+        while queued:
+            yield queued.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -13,9 +13,9 @@ _SIZES = [2**k for k in range(19, 26)]
 _spare: dict[int, deque[NDArray[np.uint8]]] = {size: deque(maxlen=2) for size in _SIZES}
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """An array that, unless it is small, starts a cache line, so that vectors split none."""
-    if (cells := prod(shape)) < _FEW_CELLS:
+def aligned(shape: tuple[int, ...], dtype: Any, few: int = _FEW_CELLS) -> NDArray[Any]:
+    """An array that, unless it has few cells, starts a cache line, so that vectors split none."""
+    if (cells := prod(shape)) < few:
         return np.empty(shape, dtype)
     return _within(np.empty(cells * np.dtype(dtype).itemsize + _LINE, np.uint8), shape, dtype)
 

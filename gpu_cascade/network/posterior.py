@@ -1,0 +1,187 @@
+"""The posterior of the source on any graph: in closed form where there is one, or sampled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, pi, sqrt
+
+import numpy as np
+from scipy.special import xlogy
+
+from ..devices import require_memory
+from ..errors import InputError, real_number, whole_number
+from ..kernels.graphs.ages import CHAINS
+from ..kernels.graphs.arcs import Integers, Reals
+from ..kernels.threads import each
+from ..progress import progress_bar
+from ..rankings import SourcePosterior
+from ..snapshots import Snapshot
+from ..tree.centrality import tree_centrality
+from .chains import Chains, Target
+
+_ROUND_SWEEPS, _ROUND_STEPS = 100, 40_000  # the least in a round; a step is a node or an arc
+_FIRST_ROUNDS, _DEFAULT_ROUNDS = 24, 200
+_GROWTH = 1.25  # of the rounds, from one check to the next
+_STEPS_A_REPORT = 2 * 10**7
+_BURN_IN = 0.25
+_FAINTEST = 1e-9  # of a prior that a chain works with, against the greatest
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How long to sample a posterior."""
+
+    tolerance: float = 0.08
+    """Stop once the Monte Carlo error, in total variation, is this small."""
+    sweeps: int | None = None
+    """Or after this many sweeps of each chain: by default 20,000, and more for a small snapshot."""
+    chains: int = 32
+    """Rounded up to a multiple of 16. Each 16 can use a thread."""
+
+    def __post_init__(self) -> None:
+        real_number("tolerance", self.tolerance, 0, 1)
+        whole_number("chains", self.chains, 1)
+        if self.sweeps is not None:
+            whole_number("sweeps", self.sweeps, 1)
+
+
+def closed_form(snapshot: Snapshot) -> Reals | None:
+    """The log likelihood by node, up to a constant, if it needs no sampling."""
+    arcs, strengths, protected = snapshot.arcs, snapshot.strengths, snapshot.protected
+    if snapshot.unknown.any():
+        return None
+    if not snapshot.outward.any() and (protected[arcs.origins] < protected[arcs.ends]).sum() <= 1:
+        return np.zeros(len(snapshot))  # every source ends in this snapshot
+    is_even = arcs.rates is None or not len(arcs.rates) or np.ptp(arcs.rates) == 0
+    if snapshot.is_tree and is_even and np.ptp(strengths) <= 1e-12 * strengths[0]:
+        return tree_centrality(snapshot.rooted)
+    return None
+
+
+def posterior(
+    snapshots: Sequence[Snapshot],
+    nodes: Integers,
+    log_prior: Reals,
+    sampling: Sampling,
+    key: int,
+    progress: bool,
+) -> SourcePosterior:
+    """Over some nodes that may be the source in each of several independent snapshots."""
+    graph, logs, hard = snapshots[0].graph, log_prior.copy(), []
+    for snapshot in snapshots if (log_prior > -np.inf).sum() > 1 else ():
+        if (known := closed_form(snapshot)) is None:
+            hard.append(snapshot)
+        else:
+            logs += known[snapshot.members.searchsorted(nodes)]
+    if not hard:
+        return SourcePosterior("posterior", graph, nodes, logs, key)
+    visits = _Visits(hard, nodes, logs, sampling, key)
+    visits.run(progress)
+    for snapshot, counts in zip(hard, visits.counts, strict=True):
+        # Whether unknown nodes can carry both rumors is NP-complete, so no check can come first.
+        if snapshot.unknown.any() and snapshot.protected.any() and not counts.any():
+            raise InputError(
+                f"in {visits.sweeps:,} sweeps, no way was found for one source to produce this "
+                "snapshot: the rumor and the anti-rumor seem to need the same unknown nodes"
+            )
+    return SampledPosterior(visits, key)
+
+
+class _Visits:
+    """How often each chain of each snapshot had each node as its source."""
+
+    def __init__(
+        self, snapshots: list[Snapshot], nodes: Integers, logs: Reals, sampling: Sampling, key: int
+    ) -> None:
+        self.graph, self.nodes, self.sampling = snapshots[0].graph, nodes, sampling
+        groups, steps = (
+            ceil(sampling.chains / CHAINS),
+            [len(x) + len(x.arcs.ends) for x in snapshots],
+        )
+        needed = sum(map(len, snapshots)) * groups * CHAINS * 100 + 60 * sum(steps)
+        require_memory(f"sampling {sum(map(len, snapshots)):,} nodes", needed)
+        self._steps, self.sweeps, self.error = groups * sum(steps), 0, 1.0
+
+        self._prior = np.exp(logs - logs.max())
+        tried = np.where(logs > -np.inf, np.maximum(self._prior, _FAINTEST), 0)
+        self._tried, self._groups = tried / tried.sum(), []
+        random = np.random.default_rng(int(key) % 2**64)
+        for snapshot in snapshots:
+            prior, columns = np.zeros(len(snapshot)), np.full(len(snapshot) + 1, len(nodes))
+            places = snapshot.members.searchsorted(nodes)
+            prior[places], columns[places] = self._tried, np.arange(len(nodes))
+            target = Target(snapshot, prior)
+            self._groups += [(Chains(target, own), columns) for own in random.spawn(groups)]
+        self._shape = len(snapshots), groups * CHAINS, len(nodes)
+        self._length = max(_ROUND_SWEEPS, _ROUND_STEPS // max(steps))
+
+    def run(self, progress: bool) -> None:
+        """Until the chains agree or the budget ends. The first quarter or so is not counted."""
+        sweeps, stages, done = self.sampling.sweeps, list[tuple[int, Integers]](), 0
+        if sweeps is not None:
+            self._length = min(self._length, ceil(sweeps / _FIRST_ROUNDS))
+        most = _DEFAULT_ROUNDS if sweeps is None else sweeps // self._length
+        at_once = max(_STEPS_A_REPORT // (self._steps * self._length), 1)
+        with progress_bar("sweeps", most * self._length, progress and most > 4 * at_once) as report:
+            while done < most and (done < _FIRST_ROUNDS or self.error > self.sampling.tolerance):
+                goal = min(max(ceil(done * _GROWTH), done + _FIRST_ROUNDS // 4), most)
+                stages = [stage for stage in stages if stage[0] >= _BURN_IN * goal]
+                stages.append((done, counts := np.zeros(self._shape, np.int32)))
+                while rounds := min(at_once, goal - done):
+                    counts += self._advance(rounds)
+                    done += rounds
+                    report(rounds * self._length)
+                self.counts = np.sum([counts for _, counts in stages], 0)
+                if done >= min(_FIRST_ROUNDS, most):
+                    self.error = self._jackknife()
+        self.sweeps = done * self._length
+
+    def _advance(self, rounds: int) -> Integers:
+        width = len(self.nodes) + 1
+
+        def count(group: tuple[Chains, Integers]) -> Integers:
+            sources = np.concatenate([group[0].advance(self._length) for _ in range(rounds)])
+            cells = group[1][sources] + width * np.arange(CHAINS)
+            return np.bincount(cells.ravel(), minlength=CHAINS * width).reshape(CHAINS, width)[
+                :, :-1
+            ]
+
+        return np.reshape(list(each(count, self._groups)), self._shape)
+
+    def probs(self, counts: Integers) -> Reals:
+        """From [snapshots, ..., nodes]. One visit shared by the prior keeps any from being 0."""
+        tried = np.where(self._tried > 0, self._tried, 1)
+        logs = np.log(counts / tried + 1).sum(0) + xlogy(1, self._prior)
+        weights = np.exp(logs - logs.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True)
+
+    def without_each(self) -> Reals:
+        """[chains, nodes]: what the other chains say."""
+        return self.probs(self.counts.sum(1, keepdims=True) - self.counts)
+
+    def _jackknife(self) -> float:
+        """The expected total variation, or if more the share of chains with nothing to say."""
+        spreads = np.sqrt((self._shape[1] - 1) * self.without_each().var(0))
+        silent = (self.counts.sum(2) == 0).mean(1).max()
+        return float(min(max(spreads.sum() / sqrt(2 * pi), silent), 1))
+
+
+class SampledPosterior(SourcePosterior):
+    def __init__(self, visits: _Visits, key: int) -> None:
+        self.error, self.sweeps = visits.error, visits.sweeps
+        self.converged = visits.error <= visits.sampling.tolerance
+        logs = xlogy(1, visits.probs(visits.counts.sum(1)))
+        super().__init__("posterior", visits.graph, visits.nodes, logs, key)
+        if not self.converged:
+            ranks = np.argsort(-visits.without_each())
+            held = np.take_along_axis(visits.probs(visits.counts), ranks, 1).cumsum(1)
+            speaks = visits.counts.any(2).all(0)  # a silent chain stands for the prior
+            held = held[speaks] if speaks.mean() > 0.5 else held
+            self._held = held.mean(0) - 2 * held.std(0, ddof=1) / sqrt(len(held))
+
+    def set_size(self, level: float) -> int:
+        """Unless the chains agree, enough that each, ranked by the others, puts `level` in it."""
+        size = super().set_size(level)
+        if self.converged:
+            return size
+        possible = int((self.values > -np.inf).sum())
+        return min(max(size, int(np.flatnonzero(np.r_[0, self._held] < level)[-1]) + 1), possible)

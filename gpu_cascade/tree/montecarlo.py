@@ -1,0 +1,142 @@
+"""Monte Carlo of the estimators on the regular tree, batched in torch."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import kernels
+from ..detections import LEVEL, Contest, Detections, empty_columns, run_contest
+from ..devices import CPU, send
+from ..errors import InputError, one_of, whole_number
+from ..kernels import Backend
+from ..kernels.keys import below, trial_keys, word
+from ..laws import Form, Law, as_law
+from ..runner import Columns, Folder, own_device
+from ..summaries import TIE, credible_mask
+from .estimators import Method, log_scores
+from .growth import TIES, check_growth, grow
+from .trees import Trees
+
+_NODES_A_BATCH = {True: 2**17, False: 2**23}  # on the CPU, whose cache must hold them, and off it
+_FLOAT32_TIE = 1e-3
+
+
+def monte_carlo(
+    degree: int = 3,
+    size: int = 500,
+    distance: Law | None = None,
+    *,
+    method: Method = "map",
+    **options: Any,
+) -> Detections:
+    """How often one estimator finds the source. The options are those of `compare`.
+
+    >>> from gpu_cascade import Zipf
+    >>> result = monte_carlo(degree=3, size=500, distance=Zipf(1.0, 50), trials=2000)
+    >>> 0.4 < result.detection_rate < 0.5
+    True
+    """
+    return compare(degree, size, distance, methods=[method], **options)[method]
+
+
+def compare(
+    degree: int = 3,
+    size: int = 500,
+    distance: Law | None = None,
+    *,
+    methods: Iterable[Method] = ("map", "ml"),
+    assumed: Law | None = None,
+    form: Form = "shell",
+    trials: int = 10_000,
+    seed: int = 0,
+    batch_size: int | None = None,
+    device: torch.device | str | None = None,
+    backend: Backend = "auto",
+    checkpoint: Folder | None = None,
+    distributed: bool = True,
+    progress: bool = True,
+) -> Contest:
+    """Estimators as in `locate`, on the same snapshots, which are those of `spread`.
+
+    They take the law to be `assumed`, which is by default the true one, `distance`. Snapshots in
+    which the protector was not reached are kept. `device` is by default CUDA where there is one.
+    """
+    place, names = own_device(device), [one_of("method", name, Method) for name in methods]
+    if not names:
+        raise InputError("methods must name at least one method")
+    if batch_size is None:
+        batch_size = max(_NODES_A_BATCH[place == CPU] // whole_number("size", size, 1), 1)
+    batch = min(whole_number("batch_size", batch_size, 1), whole_number("trials", trials, 1))
+    degree, size = check_growth(degree, size, batch, place)
+    assumed = distance if assumed is None else as_law("assumed", assumed)
+    model = degree, size, distance, assumed, one_of("form", form, Form), names
+    experiment = _Experiment(*model, seed, place, kernels.resolve(backend, place), batch)
+    return run_contest(
+        experiment, trials, checkpoint=checkpoint, distributed=distributed, progress=progress
+    )
+
+
+@dataclass
+class _Experiment:
+    degree: int
+    size: int
+    distance: Law | None
+    assumed: Law | None
+    form: Form
+    methods: list[Method]
+    seed: int
+    device: torch.device
+    backend: Backend
+    batch: int
+
+    def settings(self) -> dict[str, Any]:
+        return {"experiment": "tree"} | vars(self) | {"device": self.device.type, "batch": None}
+
+    def columns(self, trials: int) -> Columns:
+        return empty_columns(trials, {name: name != "map-learnt" for name in self.methods})
+
+    def batch_size(self) -> int:
+        return self.batch
+
+    def run(self, trials: range, out: Columns, report: Callable[[int], None]) -> None:
+        for start in range(0, len(trials), self.batch):
+            rows = slice(start, start + self.batch)
+            keys = trial_keys(self.seed, np.arange(trials[rows].start, trials[rows].stop))
+            trees = grow(self.degree, self.size, self.distance, keys, self.device, self.backend)
+            for method in self.methods:
+                scores, _ = log_scores(trees, self.assumed, method, self.form)
+                found = _judge(trees, scores, send(word(keys, TIES), self.device))
+                if f"{method}.probability" in out:
+                    found |= _certainty(scores)
+                for name, values in found.items():
+                    out[f"{method}.{name}"][rows] = values.cpu().numpy()
+            report(len(keys))
+
+
+def _judge(trees: Trees, scores: Tensor, words: Tensor) -> dict[str, Tensor]:
+    """The source is node 0, so among nodes that tie it is the first until they are shuffled."""
+    tie = TIE if scores.dtype == torch.float64 else _FLOAT32_TIE
+    is_infected, own = ~trees.protected, scores[:, :1]
+    better = (scores > own + tie).sum(1)
+    level = ((scores >= own - tie) & is_infected).sum(1) - better
+    best = ((scores >= scores.amax(1, keepdim=True) - tie) & is_infected).cumsum(1)
+    estimate = torch.searchsorted(best, below(words[:, None], best[:, -1:]), right=True)
+    depths = trees.kernels.path_sums(trees.parent, torch.ones_like(trees.parent))
+    return {
+        "rank": 1 + better + below(words, level),
+        "hops": depths.gather(1, estimate)[:, 0] - 1,
+        "distance": better * 0 if trees.distance is None else trees.distance[:, 0],
+        "protected": trees.protected.sum(1),
+    }
+
+
+def _certainty(scores: Tensor) -> dict[str, Tensor]:
+    log_probs = scores.log_softmax(1).nan_to_num(-torch.inf, neginf=-torch.inf)
+    return {
+        "probability": log_probs.amax(1).exp(),
+        "set_size": credible_mask(log_probs, LEVEL).sum(1),
+    }
