@@ -106,12 +106,7 @@ class Graph:
 
     @cached_property
     def components(self) -> Integers:
-        """For each node, the number of its connected component."""
-        from scipy.sparse.csgraph import connected_components
-
-        starts, ends, _ = self.arcs
-        matrix = sparse.csr_array((np.ones(len(ends)), ends, starts), (len(self), len(self)))
-        return connected_components(matrix, connection="strong")[1]
+        return self.arcs.components()
 
     @cached_property
     def _numbers(self) -> dict[Hashable, int]:

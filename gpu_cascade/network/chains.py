@@ -7,8 +7,9 @@ Give each reached node an age a_i > 0, the time since it was reached. The joint 
 where b_i is a node's rate to nodes that are not reached, and w_i its rate from older neighbours
 that may have reached it. The source has none, and there w_i is its prior.
 
-A chain that keeps to one such orphan hardly moves it. So any node may be an orphan, at a weight
-that is tuned to keep them few, and only the states with one, which may be the source, are counted.
+A chain that keeps to one such orphan hardly moves it. So every w_i has a floor, as if a node could
+also start a rumor of its own. The floors are tuned to keep such nodes few, and a state counts only
+for the part of its weight in which the source is the one.
 """
 
 from typing import Any
@@ -18,17 +19,21 @@ import numpy as np
 from ..errors import InputError
 from ..kernels.graphs import ages, spreading
 from ..kernels.graphs.ages import CHAINS, WHOLE
-from ..kernels.graphs.arcs import Integers, Reals
+from ..kernels.graphs.arcs import Arcs, Integers, Reals
 from ..kernels.graphs.search import search
 from ..kernels.memory import aligned
 from ..snapshots import Snapshot
 
-WIDEST_RATES = 1e6
-"""The greatest ratio of two rates within a snapshot that ages in float32 can tell apart."""
+WIDEST_RATES = {False: 1e9, True: 1e5}
+"""The greatest ratio of two rates in a snapshot, by whether any node is unknown.
+
+Supports must span it in fixed point, and with unknown nodes the boundary's rate in float32.
+"""
 
 _STEP = 1.25  # times a node's mean wait
 _SPARE_ROOTS, _STRAYS = 0.35, 0.05  # the mean counts that tuning aims at
-_LIGHTEST = 1e-18  # of an orphan's weight
+_LEVEL = 3  # the ratio of the least rates within clumps, from one level to the next
+_LIGHTEST = 1e-18  # of a floor
 
 
 class Target:
@@ -37,10 +42,11 @@ class Target:
     def __init__(self, snapshot: Snapshot, prior: Reals) -> None:
         arcs, self.snapshot, self.prior = snapshot.arcs, snapshot, prior
         rates = np.ones(len(arcs.ends)) if arcs.rates is None else arcs.rates
-        if (ratio := rates.max() / rates.min()) > WIDEST_RATES:
+        ratio, most = rates.max() / rates.min(), WIDEST_RATES[bool(snapshot.unknown.any())]
+        if ratio > most:
             raise InputError(
-                f"the rates within the snapshot differ by a factor of {ratio:.1e}, and the "
-                f"posterior takes at most {WIDEST_RATES:.0e}; drop the slowest edges"
+                f"the rates within the snapshot differ by a factor of {ratio:.1e}, and its "
+                f"posterior takes at most {most:.0e}; drop the slowest edges"
             )
         shares = np.maximum(rates / snapshot.strengths[arcs.ends] * WHOLE, 1) * snapshot.carries
         gives = shares.astype(np.int32)
@@ -65,6 +71,7 @@ class Target:
             protector = int(guard.argmax()) if guard.any() else -1
             least = float(min(rates.min(), outward[outward > 0].min(initial=np.inf)))
             self.doubts = ages.Doubts(snapshot.unknown, may_flip, protector, self.last_rate, least)
+        self.clumps = _clumps(self.model)
         self.first_sides = sides = _first_sides(snapshot)
         self._first_ways = arcs.only(sides[arcs.origins] == (sides - guard)[arcs.ends])
         self.first_odds = prior * (sides == 0) if prior[sides == 0].any() else snapshot.infected
@@ -79,6 +86,24 @@ class Target:
         return ages
 
 
+def _clumps(model: ages.Model) -> ages.Clumps | None:
+    """The components of ever faster edges that have much less rate outwards than their nodes."""
+    arcs, labels, found = Arcs(model.starts, model.ends, model.rates.astype(float)), [], []
+    origins, threshold = arcs.origins, model.rates.min() * _LEVEL
+    while threshold <= model.rates.max():
+        parts = arcs.only(model.rates >= threshold).components()
+        is_cut, sizes = parts[origins] != parts[arcs.ends], np.bincount(parts)
+        leaving = np.bincount(parts, model.outward)
+        leaving += np.bincount(parts[origins], model.rates * is_cut, len(sizes))
+        is_tight = (leaving > 0) & (2 * leaving * sizes < np.bincount(parts, model.strengths))
+        found += [(len(labels), k, 4 * _STEP / leaving[k]) for k in np.flatnonzero(is_tight)]
+        labels.append(parts)
+        threshold *= _LEVEL
+    return (
+        ages.Clumps(np.array(labels), *map(np.array, zip(*found, strict=True))) if found else None
+    )
+
+
 def _first_sides(snapshot: Snapshot) -> Integers:
     """Protect the unknown nodes on the shortest ways from the protector to protected ones."""
     sides = snapshot.protected | snapshot.is_protector
@@ -91,7 +116,7 @@ def _first_sides(snapshot: Snapshot) -> Integers:
 
 
 class Chains:
-    """`CHAINS` chains. They share nothing but the tuning of the orphans' weights."""
+    """`CHAINS` chains. They share nothing but the tuning of the floors."""
 
     def __init__(self, target: Target, random: np.random.Generator) -> None:
         self._target, self._random, self._rounds = target, random, 0
@@ -106,9 +131,9 @@ class Chains:
             sides=vectors(np.int32),
             support=vectors(np.int32),
             headings=vectors(np.float32),
-            youngest=vectors(np.float32),
+            scratch=vectors(np.float32),
             proposed=vectors(np.int32, most),
-            orphans=np.empty((2, nodes), np.float32),
+            floors=np.empty((2, nodes), np.float32),
         )
         self._ages = self._state.ages.reshape(nodes, CHAINS)
         self._state.headings[:] = random.choice([-1, 1], nodes * CHAINS)
@@ -131,28 +156,27 @@ class Chains:
     def _key(self) -> int:
         return int(self._random.integers(2**63))
 
-    def advance(self, sweeps: int) -> Integers:
-        """One round. Gives [sweeps, chains]: the source after each sweep, or -1 if not just one."""
-        target, tallies = self._target, np.empty((sweeps, 3, CHAINS), np.int32)
+    def advance(self, sweeps: int) -> tuple[Integers, ages.Floats]:
+        """One round. Gives [sweeps, chains]: the source after each sweep, and how much it counts."""
+        target, tallies = self._target, np.empty((sweeps, 4, CHAINS), np.float32)
         orders, waits = np.argsort(-self._ages.T.copy()), np.empty(len(self._ages))
         ages.redraw_waits(target.model, target.last_rate, orders, self._key(), self._ages, waits)
 
         root, stray = np.exp(self._log_weights)
         strays = np.full(len(waits), max(stray / len(waits), _LIGHTEST))
         weights = np.where(target.model.is_root, root * target.prior, strays), strays
-        self._state.orphans[:] = weights / target.model.strengths * WHOLE
-        ages.advance(target.model, target.doubts, self._state, self._key(), tallies)
+        self._state.floors[:] = weights / target.model.strengths * WHOLE
+        ages.advance(target.model, target.doubts, target.clumps, self._state, self._key(), tallies)
 
-        roots, last, others = tallies.transpose(1, 0, 2)
+        sources, parts, roots, others = tallies.transpose(1, 0, 2)
         self._tune(roots, others)
         self._rounds += 1
-        is_counted = (roots == 1) & (others == 0)
-        self._has_counted |= is_counted.any(0)
+        self._has_counted |= parts.any(0)
         if self._rounds.bit_count() == 1:  # ever more seldom
             self._restart_stuck()
-        return np.where(is_counted, last, -1)
+        return sources.view(np.int32), parts
 
-    def _tune(self, roots: Integers, strays: Integers) -> None:
+    def _tune(self, roots: ages.Floats, strays: ages.Floats) -> None:
         """By ever smaller steps, and for the median chain, as a few may be stuck with two roots."""
         counts = np.median((roots - 1).clip(0).mean(0)), strays.mean()
         wishes = np.log(np.divide((_SPARE_ROOTS, _STRAYS), np.add(counts, 1e-3))).clip(-1, 1)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, pi, sqrt
+from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
@@ -21,7 +22,7 @@ from .chains import Chains, Target
 _ROUND_SWEEPS, _ROUND_STEPS = 100, 40_000  # the least in a round; a step is a node or an arc
 _FIRST_ROUNDS, _DEFAULT_ROUNDS = 24, 200
 _GROWTH = 1.25  # of the rounds, from one check to the next
-_STEPS_A_REPORT = 2 * 10**7
+_CHEAP_STEPS, _STEPS_A_REPORT = 6 * 10**6, 2 * 10**7
 _BURN_IN = 0.25
 _FAINTEST = 1e-9  # of a prior that a chain works with, against the greatest
 
@@ -106,7 +107,7 @@ class _Visits:
         self._tried, self._groups = tried / tried.sum(), []
         random = np.random.default_rng(int(key) % 2**64)
         for snapshot in snapshots:
-            prior, columns = np.zeros(len(snapshot)), np.full(len(snapshot) + 1, len(nodes))
+            prior, columns = np.zeros(len(snapshot)), np.full(len(snapshot), len(nodes))
             places = snapshot.members.searchsorted(nodes)
             prior[places], columns[places] = self._tried, np.arange(len(nodes))
             target = Target(snapshot, prior)
@@ -116,16 +117,16 @@ class _Visits:
 
     def run(self, progress: bool) -> None:
         """Until the chains agree or the budget ends. The first quarter or so is not counted."""
-        sweeps, stages, done = self.sampling.sweeps, list[tuple[int, Integers]](), 0
+        sweeps, stages, done = self.sampling.sweeps, list[tuple[int, Reals]](), 0
         if sweeps is not None:
             self._length = min(self._length, ceil(sweeps / _FIRST_ROUNDS))
         most = _DEFAULT_ROUNDS if sweeps is None else sweeps // self._length
         at_once = max(_STEPS_A_REPORT // (self._steps * self._length), 1)
         with progress_bar("sweeps", most * self._length, progress and most > 4 * at_once) as report:
-            while done < most and (done < _FIRST_ROUNDS or self.error > self.sampling.tolerance):
+            while done < most and not self._is_enough(done):
                 goal = min(max(ceil(done * _GROWTH), done + _FIRST_ROUNDS // 4), most)
                 stages = [stage for stage in stages if stage[0] >= _BURN_IN * goal]
-                stages.append((done, counts := np.zeros(self._shape, np.int32)))
+                stages.append((done, counts := np.zeros(self._shape)))
                 while rounds := min(at_once, goal - done):
                     counts += self._advance(rounds)
                     done += rounds
@@ -135,19 +136,25 @@ class _Visits:
                     self.error = self._jackknife()
         self.sweeps = done * self._length
 
-    def _advance(self, rounds: int) -> Integers:
+    def _is_enough(self, rounds: int) -> bool:
+        """While that costs next to nothing, go on to a finer tolerance."""
+        is_cheap = rounds * self._length * self._steps < _CHEAP_STEPS
+        return self.error <= self.sampling.tolerance / (10 if is_cheap else 1)
+
+    def _advance(self, rounds: int) -> Reals:
         width = len(self.nodes) + 1
 
-        def count(group: tuple[Chains, Integers]) -> Integers:
-            sources = np.concatenate([group[0].advance(self._length) for _ in range(rounds)])
-            cells = group[1][sources] + width * np.arange(CHAINS)
-            return np.bincount(cells.ravel(), minlength=CHAINS * width).reshape(CHAINS, width)[
-                :, :-1
-            ]
+        def count(group: tuple[Chains, Integers]) -> Any:
+            sources, parts = zip(
+                *(group[0].advance(self._length) for _ in range(rounds)), strict=True
+            )
+            cells = group[1][np.concatenate(sources)] + width * np.arange(CHAINS)
+            sums = np.bincount(cells.ravel(), np.ravel(parts), CHAINS * width)
+            return sums.reshape(CHAINS, width)[:, :-1]
 
         return np.reshape(list(each(count, self._groups)), self._shape)
 
-    def probs(self, counts: Integers) -> Reals:
+    def probs(self, counts: Reals) -> Reals:
         """From [snapshots, ..., nodes]. One visit shared by the prior keeps any from being 0."""
         tried = np.where(self._tried > 0, self._tried, 1)
         logs = np.log(counts / tried + 1).sum(0) + xlogy(1, self._prior)
@@ -156,7 +163,7 @@ class _Visits:
 
     def without_each(self) -> Reals:
         """[chains, nodes]: what the other chains say."""
-        return self.probs(self.counts.sum(1, keepdims=True) - self.counts)
+        return self.probs((self.counts.sum(1, keepdims=True) - self.counts).clip(0))
 
     def _jackknife(self) -> float:
         """The expected total variation, or if more the share of chains with nothing to say."""

@@ -58,8 +58,19 @@ class Doubts(NamedTuple):
     least_rate: float
 
 
+class Clumps(NamedTuple):
+    """Sets of nodes that fast edges tie together, so that alone they could hardly move."""
+
+    labels: Integers
+    """[levels, nodes]."""
+    levels: Integers
+    numbers: Integers
+    """With `levels`, the label of each clump."""
+    steps: Reals
+
+
 class State(NamedTuple):
-    """Vectors by node, but for `orphans`."""
+    """Vectors by node, but for `floors`."""
 
     ages: Floats
     """Not above 0 for a node that is not reached."""
@@ -68,15 +79,22 @@ class State(NamedTuple):
     support: Integers
     headings: Floats
     """±1: a node moves on in one direction until a move is refused."""
-    youngest: Floats
+    scratch: Floats
     proposed: Integers
-    orphans: Floats
-    """[2, nodes]: in place of the support of an orphan that is infected, and that is protected."""
+    floors: Floats
+    """[2, nodes]: the least weight, in units of support, when infected and when protected."""
 
 
 @inline
 def _positive(doubts: Any, age: Any) -> Any:
     return age if doubts is None else larger(age, 0)
+
+
+@inline
+def _earliest(doubts: Any, node: Any) -> float:
+    if doubts is None:
+        return 0.0
+    return -np.inf if doubts.is_unknown[node] else 0.0
 
 
 @inline
@@ -87,14 +105,17 @@ def _share(doubts: Any, share: int, is_older: Any, side: Any, child: int, child_
 
 
 @inline
-def _weight(doubts: Any, orphans: Any, node: Any, age: Any, side: Any, support: Any) -> Any:
+def _floor(doubts: Any, floors: Any, node: Any, side: Any) -> Any:
+    infected = vector(floors[0, node], np.float32)
+    return infected if doubts is None else where(side > 0, floors[1, node], infected)
+
+
+@inline
+def _weight(doubts: Any, floors: Any, node: Any, age: Any, side: Any, support: Any) -> Any:
     """A node that is not reached has a side and an age too, under a law that sums to 1."""
-    lone = vector(orphans[0, node], np.float32)
+    reached = larger(vector(support, np.float32), _floor(doubts, floors, node, side))
     if doubts is None:
-        return where(support > 0, vector(support, np.float32), lone)
-    reached = where(
-        support > 0, vector(support, np.float32), where(side > 0, orphans[1, node], lone)
-    )
+        return reached
     return where(age > 0, reached, WHOLE / (1 + doubts.may_flip[node]))
 
 
@@ -106,32 +127,59 @@ def _next_rate(doubts: Any, boundary: Any, youngest: Any) -> Any:
 
 
 @routine
-def _recount(model: Any, doubts: Any, state: Any) -> Any:
-    """Set each node's support, and give the rate of the boundary."""
-    boundary = vector(0, np.float32)
+def _recount(model: Any, doubts: Any, state: Any) -> tuple[Any, Any]:
+    """Set each node's support. Gives the rate of the boundary, and the log density."""
+    boundary, youngest = vector(0, np.float32), vector(np.inf, np.float32)
+    height = vector(0, np.float64)
     for node in range(len(model.turns)):
         age, side = load(state.ages, node * LANES), load(state.sides, node * LANES)
         support, leaving = vector(0, np.int32), vector(model.outward[node], np.float32)
+        cost = larger(age, 0) * leaving + larger(0 - age, 0) * model.strengths[node]
         for arc in arcs_from(model.starts, np.uintp(node)):
-            at = model.ends[arc] * LANES
-            other = load(state.ages, at)
-            support += _share(
-                doubts, model.gets[arc], other > age, load(state.sides, at), node, side
-            )
-            leaving += where(other > 0, 0, vector(model.rates[arc], np.float32))
+            at, rate = model.ends[arc] * LANES, model.rates[arc]
+            other, other_side = load(state.ages, at), load(state.sides, at)
+            support += _share(doubts, model.gets[arc], other > age, other_side, node, side)
+            leaving += where(other > 0, 0, vector(rate, np.float32))
+            cost += larger(age - larger(other, 0), 0) * rate
         store(state.support, node * LANES, support)
-        boundary += where(age > 0, leaving, 0)
-    return boundary
+        boundary, youngest = (
+            boundary + where(age > 0, leaving, 0),
+            smaller(youngest, larger(age, 0)),
+        )
+        height += log(_weight(doubts, state.floors, node, age, side, support)) - cost
+        height = where(age > _earliest(doubts, node), height, -np.inf)
+    if doubts is not None:
+        height += log(_next_rate(doubts, boundary, youngest)) - youngest * doubts.last_rate
+    return boundary, height
+
+
+@routine
+def _shift(model: Any, doubts: Any, state: Any, clumps: Any, key: int) -> Any:
+    """Move the ages of one clump together. Gives the rate of the boundary."""
+    clump = int(fraction(key) * len(clumps.steps))
+    labels, label = clumps.labels[clumps.levels[clump]], clumps.numbers[clump]
+    bits = scramble((vector(lanes(), np.int64) + 1) * GAMMA + key)
+    step = (uniform(vector(bits, np.int32)) - 0.5) * clumps.steps[clump]
+    _, before = _recount(model, doubts, state)
+    for node in range(len(labels)):
+        age = load(state.ages, node * LANES)
+        store(state.scratch, node * LANES, age)
+        store(state.ages, node * LANES, age + step * (labels[node] == label))
+    _, after = _recount(model, doubts, state)
+    is_taken = after - before > log(uniform(vector(bits >> 32, np.int32)))
+    for at in range(0, len(state.ages), LANES):
+        store(state.ages, at, where(is_taken, load(state.ages, at), load(state.scratch, at)))
+    return _recount(model, doubts, state)[0]
 
 
 @routine
 def _sweep(model: Any, doubts: Any, state: Any, key: int, boundary: Any) -> Any:
-    ages, sides, supports, orphans = state.ages, state.sides, state.support, state.orphans
+    ages, sides, supports, floors = state.ages, state.sides, state.support, state.floors
     stream, before = (vector(lanes(), np.int64) + 1) * GAMMA + key, vector(np.inf, np.float32)
     if doubts is not None:
         after = before
         for turn in range(len(model.turns) - 1, -1, -1):
-            store(state.youngest, turn * LANES, after)
+            store(state.scratch, turn * LANES, after)
             after = smaller(after, larger(load(ages, model.turns[turn] * LANES), 0))
 
     for turn, node in enumerate(model.turns):
@@ -155,20 +203,19 @@ def _sweep(model: Any, doubts: Any, state: Any, key: int, boundary: Any) -> Any:
             support += _share(doubts, model.gets[arc], other > new_age, other_side, node, new_side)
             has = had + _share(doubts, gives, new_age > other, new_side, end, other_side)
             has -= _share(doubts, gives, age > other, side, end, other_side)
-            ratio *= _weight(doubts, orphans, np.uintp(end), other, other_side, has) / _weight(
-                doubts, orphans, np.uintp(end), other, other_side, had
+            ratio *= _weight(doubts, floors, np.uintp(end), other, other_side, has) / _weight(
+                doubts, floors, np.uintp(end), other, other_side, had
             )
             store(state.proposed, kept, has)
             kept += LANES
         had = load(supports, here)
-        ratio *= _weight(doubts, orphans, own, new_age, new_side, support) / _weight(
-            doubts, orphans, own, age, side, had
+        ratio *= _weight(doubts, floors, own, new_age, new_side, support) / _weight(
+            doubts, floors, own, age, side, had
         )
 
-        floor, new_boundary = 0.0, boundary
+        new_boundary = boundary
         if doubts is not None:
-            floor = -np.inf if doubts.is_unknown[own] else 0.0
-            others = smaller(before, load(state.youngest, turn * LANES))
+            others = smaller(before, load(state.scratch, turn * LANES))
             least, new_least = smaller(old, others), smaller(new, others)
             new_boundary += where(new > 0, opened, 0) - where(old > 0, opened, 0)
             cost += ((new - new_age) - (old - age)) * model.strengths[own]
@@ -176,7 +223,7 @@ def _sweep(model: Any, doubts: Any, state: Any, key: int, boundary: Any) -> Any:
             ratio *= _next_rate(doubts, new_boundary, new_least) / _next_rate(
                 doubts, boundary, least
             )
-        is_taken = (new_age > floor) & (log(ratio / uniform(high)) > cost)
+        is_taken = (new_age > _earliest(doubts, own)) & (log(ratio / uniform(high)) > cost)
         is_taken = is_taken & (ratio < _EXTREME) & (ratio > 1 / _EXTREME)
 
         store(ages, here, where(is_taken, new_age, age))
@@ -195,27 +242,36 @@ def _sweep(model: Any, doubts: Any, state: Any, key: int, boundary: Any) -> Any:
 
 
 @kernel
-def advance(model: Any, doubts: Any, state: Any, key: int, tallies: Any) -> None:
-    """A sweep for each row of `tallies` [sweeps, 3, chains].
+def advance(model: Any, doubts: Any, clumps: Any, state: Any, key: int, tallies: Any) -> None:
+    """A sweep for each row of `tallies` [sweeps, 4, chains].
 
-    They are the orphans that may be the source, the last of those, and the other orphans.
+    They are the last orphan; the part of the state's weight in which that is the source and no
+    other node rests on its floor; and how many do, of those that may be the source and the rest.
     """
-    boundary = _recount(model, doubts, state)
+    boundary, _ = _recount(model, doubts, state)
     for sweep in range(len(tallies)):
+        if clumps is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
+            if sweep % 2:
+                boundary = _shift(model, doubts, state, clumps, scramble(key - sweep * GAMMA))
         boundary = _sweep(model, doubts, state, scramble(key + sweep * GAMMA), boundary)
-        roots = root = strays = vector(0, np.int32)
+        orphans = last = vector(0, np.int32)
+        part, roots, strays = vector(1, np.float32), vector(0, np.float32), vector(0, np.float32)
         for node in range(len(model.turns)):
-            is_orphan = load(state.support, node * LANES) == 0
-            is_allowed = vector(model.is_root[node], np.int32)
+            support, side = load(state.support, node * LANES), load(state.sides, node * LANES)
+            is_root = vector(model.is_root[node], np.float32)
+            held = smaller(
+                vector(support, np.float32) / _floor(doubts, state.floors, node, side), 1
+            )
             if doubts is not None:
-                is_orphan = is_orphan & (load(state.ages, node * LANES) > 0)
-                is_allowed = is_allowed & (load(state.sides, node * LANES) ^ 1)
-            roots += where(is_orphan, is_allowed, 0)
-            strays += where(is_orphan, is_allowed ^ 1, 0)
-            root = where(is_orphan, node, root)
-        store(tallies[sweep], 0, roots)
-        store(tallies[sweep], LANES, root)
-        store(tallies[sweep], 2 * LANES, strays)
+                held = where(load(state.ages, node * LANES) > 0, held, 1)
+                is_root = where(side > 0, 0, is_root)
+            orphans, last = where(held > 0, orphans, orphans + 1), where(held > 0, last, node)
+            part = where(part > 1 / _EXTREME, part, 0) * where(held > 0, held, is_root)
+            roots, strays = roots + (1 - held) * is_root, strays + (1 - held) * (1 - is_root)
+        store(tallies[sweep].view(np.int32), 0, last)
+        store(tallies[sweep], LANES, where(orphans == 1, part, 0))
+        store(tallies[sweep], 2 * LANES, roots)
+        store(tallies[sweep], 3 * LANES, strays)
 
 
 @kernel

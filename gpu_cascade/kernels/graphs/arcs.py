@@ -32,6 +32,13 @@ class Arcs(NamedTuple):
         """The node that each arc leaves."""
         return np.repeat(np.arange(self.nodes), self.degrees)
 
+    def components(self) -> Integers:
+        """For each node, the number of its connected component."""
+        from scipy.sparse import csgraph, csr_array
+
+        matrix = csr_array((np.ones(len(self.ends)), self.ends, self.starts), (self.nodes,) * 2)
+        return csgraph.connected_components(matrix, connection="strong")[1]
+
     def only(self, kept: NDArray[np.bool_]) -> "Arcs":
         """The same nodes, with the arcs that a mask keeps."""
         starts = np.concatenate([[0], kept.cumsum()])[self.starts]
