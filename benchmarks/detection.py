@@ -17,8 +17,8 @@ from gpu_cascade.experiments.rumors import synthetic_graphs
 
 BASELINES = ["bfs", "rumor-centrality", "jordan", "distance"]
 HEADINGS = (
-    "Graph | Protector | Posterior | Stated | Hits - stated, in SE | 90% set: coverage | Its size | "
-    "CPU s a trial | MAP-BFS | Neighbour | Best other"
+    "Graph | Protector | Posterior | Stated | Hits - stated, in SE | 90% set: coverage | "
+    "Its size | CPU s a trial | MAP-BFS | Neighbour | Best other"
 )
 
 

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 import unicodedata
@@ -8,40 +7,15 @@ import oracle
 import pandas as pd
 import pytest
 from matplotlib.image import imread
+from outcomes import answer, assert_refused
 
 from gpu_cascade import Gaussian, Lattice, monte_carlo
-from gpu_cascade.cli import main
 
 SHAPE, CORNER, DAYS = (5, 6), (10, -2), [0, 1, 3, 13]
 NAMES = ["NA", "007", *(f"s{k}" for k in range(2, 29)), "Forlì"]
 READINGS = np.random.default_rng(0).normal(size=(4, *SHAPE)).round(2)
 READINGS[1, 2, 3] = np.nan
 MODEL = ["--signal", "gaussian:0,0.8", "--speed", "0.4"]
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    """Run the command in an empty folder; returns its exit status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main(list(map(str, arguments)))
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-def answer(outcome):
-    status, output, errors = outcome
-    assert (status, errors) == (0, "")
-    return json.loads(output)
-
-
-def assert_refused(outcome, cause):
-    status, output, errors = outcome
-    assert (status, output, errors.count("\n")) == (2, "", 1)
-    assert cause in errors
 
 
 def signals_text(time=str, separator=",", mark="."):

@@ -35,6 +35,7 @@ _THETAS = {  # the true ones of Fig. 2(b), and where Algorithm 1 looks
     "Geometric": ((0.2, 0.4, 0.6, 0.8), (0, 1)),
     "Poisson": ((1, 2, 3, 4), (0, 10)),
 }
+_FULL_TRIALS, _QUICK_TRIALS = 500, 50
 _QUICK = network.Sampling(tolerance=0.2, sweeps=1200, chains=16)
 _MOST_HOPS = 10
 
@@ -119,7 +120,10 @@ def _contests(
         laws = _laws(longest)
         for family, scenario in _TABLE_I:
             true: Law | None = Uniform(longest) if family == "Uniform" else laws.get(family)
-            options: dict[str, Any] = {"seed": seed, "trials": 500 if full else 50}
+            options: dict[str, Any] = {
+                "seed": seed,
+                "trials": _FULL_TRIALS if full else _QUICK_TRIALS,
+            }
             if true is not None:
                 options["assumed"] = laws[family if scenario == "known" else "Zipf"].at(None)
             if scenario == "unknown":

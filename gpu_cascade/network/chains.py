@@ -88,7 +88,7 @@ class Target:
 
 def _clumps(model: ages.Model) -> ages.Clumps | None:
     """The components of ever faster edges that have much less rate outwards than their nodes."""
-    arcs, labels, found = Arcs(model.starts, model.ends, model.rates.astype(float)), [], []
+    arcs, labels, found = Arcs(model.starts, model.ends, None), list[Integers](), []
     origins, threshold = arcs.origins, model.rates.min() * _LEVEL
     while threshold <= model.rates.max():
         parts = arcs.only(model.rates >= threshold).components()
@@ -157,7 +157,7 @@ class Chains:
         return int(self._random.integers(2**63))
 
     def advance(self, sweeps: int) -> tuple[Integers, ages.Floats]:
-        """One round. Gives [sweeps, chains]: the source after each sweep, and how much it counts."""
+        """One round. Gives [sweeps, chains]: the source after each sweep, and its weight."""
         target, tallies = self._target, np.empty((sweeps, 4, CHAINS), np.float32)
         orders, waits = np.argsort(-self._ages.T.copy()), np.empty(len(self._ages))
         ages.redraw_waits(target.model, target.last_rate, orders, self._key(), self._ages, waits)

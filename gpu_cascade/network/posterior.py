@@ -16,6 +16,7 @@ from ..kernels.threads import each
 from ..progress import progress_bar
 from ..rankings import SourcePosterior
 from ..snapshots import Snapshot
+from ..summaries import TIE
 from ..tree.centrality import tree_centrality
 from .chains import Chains, Target
 
@@ -178,17 +179,27 @@ class SampledPosterior(SourcePosterior):
         self.converged = visits.error <= visits.sampling.tolerance
         logs = xlogy(1, visits.probs(visits.counts.sum(1)))
         super().__init__("posterior", visits.graph, visits.nodes, logs, key)
-        if not self.converged:
-            ranks = np.argsort(-visits.without_each())
-            held = np.take_along_axis(visits.probs(visits.counts), ranks, 1).cumsum(1)
-            speaks = visits.counts.any(2).all(0)  # a silent chain stands for the prior
-            held = held[speaks] if speaks.mean() > 0.5 else held
-            self._held = held.mean(0) - 2 * held.std(0, ddof=1) / sqrt(len(held))
+        self._held = None if self.converged else _surely_held(visits)
 
     def set_size(self, level: float) -> int:
-        """Unless the chains agree, enough that each, ranked by the others, puts `level` in it."""
         size = super().set_size(level)
-        if self.converged:
+        if self._held is None:
             return size
-        possible = int((self.values > -np.inf).sum())
-        return min(max(size, int(np.flatnonzero(np.r_[0, self._held] < level)[-1]) + 1), possible)
+        size = max(size, int((self._held < level).sum()) + 1)
+        last = self.values[self.values > -np.inf][:size][-1]
+        return int((self.values >= last - TIE).sum())
+
+
+def _surely_held(visits: _Visits) -> Reals:
+    """The probability of the best 1, 2, 3, ... nodes, reckoned low, when the chains disagree.
+
+    Each chain weighs the ranking that the others give. Chains that disagree a lot may all have
+    missed the source, so a share (2 · error)² is spread as the prior is.
+    """
+    ranks, prior = np.argsort(-visits.without_each()), visits.probs(visits.counts[:, 0] * 0)
+    doubt = min(2 * visits.error, 1) ** 2
+    probs = (1 - doubt) * visits.probs(visits.counts) + doubt * prior
+    held = np.take_along_axis(probs, ranks, 1).cumsum(1)
+    speaks = visits.counts.any(2).all(0)
+    held = held[speaks] if speaks.mean() > 0.5 else held
+    return held.mean(0) - 2 * held.std(0, ddof=1) / sqrt(len(held))
