@@ -160,6 +160,7 @@ def test_a_directed_file_says_so(rumor, name, graph):
         ({"graph": "1\n2\n"}, [], "two nodes"),
         ({"graph": lines("{},{}") + "3\n"}, [], "line 19"),
         ({"graph": lines("{} {} {}") + "3 4\n"}, [], "line 19"),
+        ({"graph": lines("{},{}") + "3,NaN\n"}, [], "line 19: target 'NaN'"),
         ({"graph": lines("{} {}") + "3 4 5 6\n"}, [], "line 19"),
         ({"graph": lines("2020,{},{}", "year,a,b\n")}, [], "--columns"),
         ({"graph": lines("{} {}", "% bip unweighted\n")}, [], "bipartite"),

@@ -33,3 +33,9 @@ def test_the_examples_of_stopping_rules_find_the_best_one(tmp_path, monkeypatch)
     names = run_examples("docs/stopping.md")
     assert names["certificate"].gap < 0.02
     assert (names["table"].excess[1:] > 0).all()
+
+
+def test_the_examples_of_rumors_find_their_source():
+    names = run_examples("docs/rumors.md")
+    assert (8, 8) in names["found"].credible_set(0.99)
+    assert names["learnt"].low < 1 < names["learnt"].high

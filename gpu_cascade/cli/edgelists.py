@@ -1,7 +1,6 @@
 """Edge lists (SNAP, KONECT, CSV) and lists of nodes. Node names are text."""
 
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..graphs import Graph
-from .output import printable
+from .output import note
 from .tables import SEPARATORS, Table, first_lines, read_table, read_text, split_cells
 
 _COMMENT = re.compile(r"^[#%]([#% \t].*)?$", re.M)
@@ -19,6 +18,7 @@ _ATTRIBUTES = re.compile(r" \{.*\}$", re.M)  # as networkx writes them
 _SAYS_DIRECTED = re.compile(r"^(# Directed|% asym)\b", re.M)
 _SAYS_BIPARTITE = re.compile(r"^% bip\b", re.M)
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
+_SLIP = r"n/?a|nan|null|none|-?inf(inity)?|#.*|\d+[.,]0+"  # in a column of node numbers
 _TWO_NUMBERS = re.compile(r" *\d+ +\d+\s")
 _ENDS = (
     r"(source|src|from|origin|start|tail|sender)(node)?(id|name)?|(node|id|vertex|user|name)[1a]",
@@ -41,10 +41,15 @@ def read_edge_list(
     )
 
     codes, names = zip(*map(table.distinct, columns), strict=True)
-    for column, own_codes, own_names in zip(columns, codes, names, strict=True):
-        table.refuse((own_names == "")[own_codes], column, "is empty, so the edge has one end")
     nodes = names[0].union(names[1]).sort_values()  # so that the order of rows changes nothing
     nodes = nodes[np.argsort(nodes.str.len(), kind="stable")]
+    words = nodes[~nodes.str.isdecimal()]
+    slips = words[words.str.fullmatch(_SLIP, case=False)] if 4 * len(words) < len(nodes) else []
+    for column, own_codes, own in zip(columns, codes, names, strict=True):
+        table.refuse((own == "")[own_codes], column, "is empty, so the edge has one end")
+        table.refuse(own.isin(slips)[own_codes], column, "is not the number of a node")
+    if len(twins := words[words.str.casefold().duplicated()]):
+        note(f"{twins[0]!r} and a name that differs only in case are read as two nodes")
     pairs = np.stack([nodes.get_indexer(own)[k] for own, k in zip(names, codes, strict=True)])
     values = None
     if rates is not None:
@@ -92,11 +97,8 @@ def _find_edges(path: Path, text: str) -> tuple[Table, Sequence[str]]:
     if len(rows[first]) < 2:
         raise InputError(f"{path}, line {first + 1}: an edge needs two nodes")
     if above and not is_numbered and _occurs_once(rows[first][:2], text):
-        edge = printable(", ".join(rows[first][:2]))
-        print(
-            f"note: read line {first + 1} ({edge}) as an edge; name a header with --columns",
-            file=sys.stderr,
-        )
+        edge = ", ".join(rows[first][:2])
+        note(f"line {first + 1} ({edge}) is read as an edge; if it is a header, give --columns")
     names = "source", "target", "weight"
     return Table(path, text, first, separator, 2, names), names[:2]
 

@@ -1,7 +1,6 @@
 """Graph files of every format, with their node names as text."""
 
 import re
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from unicodedata import normalize
 from ..errors import DirectedWarning, InputError
 from ..graphs import Graph
 from .edgelists import read_edge_list
+from .output import note
 from .tables import first_lines, read_text
 
 _FORMATS = {  # name -> suffixes, and how a line near the top begins
@@ -41,10 +41,7 @@ def read_graph(path: Path, columns: Sequence[str] = (), rates: str | None = None
             graph, is_directed = read_edge_list(path, text, columns, rates)
     if is_directed:
         both = ", at the mean of its two rates" if rates else ""
-        print(
-            f"note: the graph is directed; every edge is taken to run both ways{both}",
-            file=sys.stderr,
-        )
+        note(f"the graph is directed; every edge is taken to run both ways{both}")
     return graph
 
 

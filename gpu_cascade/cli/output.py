@@ -1,6 +1,7 @@
 """Writing answers to a terminal."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from math import isfinite
 from pathlib import Path
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a file cannot steer the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def note(text: str) -> None:
+    print(f"note: {printable(text)}", file=sys.stderr)
 
 
 def as_cell(text: str) -> str:

@@ -194,10 +194,10 @@ def _surely_held(visits: _Visits) -> Reals:
     """The probability of the best 1, 2, 3, ... nodes, reckoned low, when the chains disagree.
 
     Each chain weighs the ranking that the others give. Chains that disagree a lot may all have
-    missed the source, so a share (2 · error)² is spread as the prior is.
+    missed the source, so a share (2 · error)³ is spread as the prior is.
     """
     ranks, prior = np.argsort(-visits.without_each()), visits.probs(visits.counts[:, 0] * 0)
-    doubt = min(2 * visits.error, 1) ** 2
+    doubt = min(2 * visits.error, 1) ** 3
     probs = (1 - doubt) * visits.probs(visits.counts) + doubt * prior
     held = np.take_along_axis(probs, ranks, 1).cumsum(1)
     speaks = visits.counts.any(2).all(0)
