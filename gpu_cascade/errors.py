@@ -1,5 +1,6 @@
 """What callers are told when something is wrong."""
 
+from collections.abc import Iterable
 from math import inf
 from numbers import Integral, Real
 from typing import Any, get_args
@@ -22,6 +23,14 @@ def one_of(name: str, value: Any, choices: Any) -> Any:
     if not isinstance(value, str) or value not in get_args(choices):
         raise InputError(f"{name} must be one of {', '.join(get_args(choices))}; got {value!r}")
     return value
+
+
+def some_of(name: str, values: Any, choices: Any) -> list[Any]:
+    """One or more of the choices, each once."""
+    given = (
+        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    )
+    return list(dict.fromkeys(one_of(name, value, choices) for value in given or [None]))
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -43,6 +42,7 @@ class Graph:
     def __init__(
         self, graph: Any, *, rates: Any = None, nodes: int | Iterable[Hashable] | None = None
     ) -> None:
+        rates = None if rates is False else rates
         networkx = sys.modules.get("networkx")  # slow to import, and there already if it is used
         if networkx and isinstance(graph, networkx.Graph):
             if nodes is not None:
@@ -90,6 +90,8 @@ class Graph:
 
     def numbers(self, name: str, labels: Any) -> Integers:
         """The rising places of a collection of labels, or of a Boolean mask over the nodes."""
+        if hasattr(labels, "iloc") and getattr(labels, "dtype", None) == np.dtype(bool):
+            labels = labels.index[labels]
         if isinstance(labels, Tensor | np.ndarray) and labels.ndim:
             labels = labels.tolist()
         if isinstance(labels, str | bytes | dict) or not np.iterable(labels):
@@ -99,7 +101,13 @@ class Graph:
                 raise InputError(f"a mask of {name} nodes needs {len(self):,} entries")
             return np.flatnonzero(labels)
         places = (self.number(f"the {name} node", label) for label in labels)
-        return np.unique(np.fromiter(places, np.int64, len(labels)))
+        found = np.unique(np.fromiter(places, np.int64, len(labels)))
+        if len(found) < len(labels) == len(self):
+            raise InputError(
+                f"the {name} nodes repeat and are as many as the graph's, like a state for each "
+                "node; list each once, or give a Boolean mask"
+            )
+        return found
 
     def labels(self, numbers: Integers) -> list[Hashable]:
         return list(map(self.nodes.__getitem__, numbers.tolist()))
@@ -121,7 +129,7 @@ class Graph:
         return ""
 
     def _labels(self, nodes: Any, count: int) -> Sequence[Hashable]:
-        if nodes is None or isinstance(nodes, Integral):
+        if nodes is None or not np.iterable(nodes):
             return range(count if nodes is None else whole_number("nodes", nodes, count))
         labels = tuple(nodes.tolist() if isinstance(nodes, Tensor | np.ndarray) else nodes)
         if len(labels) < count or len(set(labels)) < len(labels):
@@ -190,7 +198,9 @@ def _networkx_arcs(graph: Any, numbers: dict[Hashable, int], rates: Any) -> tupl
     if not isinstance(rates, str):
         raise InputError("for a networkx graph, rates must be the name of an edge attribute")
     pairs, values = [], []
-    for origin, end, rate in graph.edges(data=rates):
+    for origin, end, rate in graph.edges(
+        data=rates, default=graph.graph.get("edge_default", {}).get(rates)
+    ):
         try:
             values.append(float(rate))
         except (TypeError, ValueError):

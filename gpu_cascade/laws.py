@@ -58,9 +58,11 @@ class Law(ABC):
         rising = np.exp(self.log_probs(self.shells(available))).cumsum()
         return rising.searchsorted(fraction(words) * rising[-1], "right") + 1
 
-    def _check_longest(self) -> None:
-        if self.longest is not None and whole_number("longest", self.longest, 1) > LONGEST:
-            raise InputError(f"longest must be at most {LONGEST:,}, got {self.longest:,}")
+
+def check_longest(longest: int | None) -> int | None:
+    if longest is not None and whole_number("longest", longest, 1) > LONGEST:
+        raise InputError(f"longest must be at most {LONGEST:,}, got {longest:,}")
+    return longest
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Family(Law):
     _highest: ClassVar[float] = inf
 
     def __post_init__(self) -> None:
-        self._check_longest()
+        check_longest(self.longest)
         if self.theta is not None and not 0 <= real_number("theta", self.theta) <= self._highest:
             raise InputError(f"theta must be from 0 to {self._highest:g}, got {self.theta!r}")
 
@@ -156,7 +158,7 @@ class Uniform(Law):
     longest: int | None = None
 
     def __post_init__(self) -> None:
-        self._check_longest()
+        check_longest(self.longest)
 
     def log_probs(self, shells: int) -> Reals:
         return np.full(shells, -np.log(shells))
@@ -185,7 +187,7 @@ class Empirical(Law):
     def of(cls, distances: Iterable[int]) -> Self:
         """The law of some observed distances."""
         hops = [whole_number("a distance", x, 1) for x in np.asarray(list(distances)).tolist()]
-        Uniform(max(hops, default=1))
+        check_longest(max(hops, default=1))
         return cls(np.bincount(np.array(hops, int))[1:])
 
     def log_probs(self, shells: int) -> Reals:

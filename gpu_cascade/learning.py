@@ -46,6 +46,8 @@ def most_likely(
 
     drop, shells = chdtri(1, 1 - real_number("level", level, 0, 1)) / 2, evidence.shape[1]
     if span is not None:
+        if np.shape(span) != (2,):
+            raise InputError(f"span must be a pair of thetas, got {span!r}")
         span = float(law.at(span[0]).theta or 0), float(law.at(span[1]).theta or 0)
         if span[0] >= span[1]:
             raise InputError(f"span must rise, got {span}")

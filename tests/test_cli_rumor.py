@@ -21,7 +21,7 @@ INFECTED = ["1", "2", "4", "6", "7"]
 NAMES = dict(
     zip(
         GRAPH,
-        ["NA", "007", "a b", "#tag", "Forlì", "=1+1", "$x_$", "x,y", "7", "\x1b[2J"],
+        ["N.A.", "0.70", "a b", "#tag", "Forlì", "=1+1", "$x_$", "x,y", "7", "\x1b[2J"],
         strict=True,
     )
 )
@@ -42,6 +42,8 @@ FILES = {
     "mixed.txt": lines("  {}  {}\t{} "),
     "repeats.txt": lines("{0} {1}\n{1} {0}\n{0} {0}"),
     "attributes.txt": "\n".join(nx.generate_edgelist(GRAPH)),
+    "timed.txt": lines("100 {} {} {}", "# time src dst weight\n"),
+    "joined.csv": lines("{},{},{}", "from,to,weight\n") * 2,
     "plain.csv": lines("{},{}"),
     "header.csv": lines("{},{},{}", "Source,Target,Weight\n"),
     "odd-header.csv": lines("{},{}", "who,whom\n"),
@@ -58,7 +60,7 @@ FILES = {
     "kite.mtx": matrix_market(),
     "no-suffix": matrix_market(),
 }
-UNRATED = "snap.txt", "repeats.txt", "attributes.txt", "plain.csv", "odd-header.csv", "titled.txt"
+UNRATED = "snap.txt", "repeats.txt", "plain.csv", "odd-header.csv", "titled.txt"
 
 
 @pytest.fixture
@@ -95,7 +97,7 @@ def test_every_format_gives_the_same_answer(rumor, name, packing):
         '\ufeff"1"\r\n2 \r\n\r\n4\r\n6\r\n7\r\n7',
         "# seen on Monday\n1\n2\n4\n6\n7",
         "Node\n1\n2\n4\n6\n7",
-        "Cases so far\n\nday;node id\n3;1\n3;2\n5;4\n8;6\n9;7",
+        "# 5 infected nodes\nCases so far;\n\nnode id;\n1;\n2;\n4;\n6;\n7;",
     ],
 )
 def test_lists_of_nodes_as_people_save_them(rumor, infected):
@@ -161,6 +163,14 @@ def test_a_directed_file_says_so(rumor, name, graph):
         ({"graph": lines("{},{}") + "3\n"}, [], "line 19"),
         ({"graph": lines("{} {} {}") + "3 4\n"}, [], "line 19"),
         ({"graph": lines("{},{}") + "3,NaN\n"}, [], "line 19: target 'NaN'"),
+        ({"graph": lines("{},{}.0")}, [], "without decimals"),
+        ({"graph": lines('"x" {} {}', '"from" "to"\n')}, [], "row name"),
+        ({"graph": lines("{} -> {}")}, [], "first two cells"),
+        ({"graph": "0,1,0\n1,0,1\n0,1,0\n"}, [], "first two cells"),
+        ({"graph": lines("({0}, 0) ({1}, 0)")}, [], "g.csv"),
+        ({"graph": lines("7,n{},n{}", "id,follower,followee\n")}, [], "--columns"),
+        ({"infected": "node,sick\n1,True\n2,False"}, [], "one state"),
+        ({"infected": "1\n2\n" * 5}, [], "a state for each"),
         ({"graph": lines("{} {}") + "3 4 5 6\n"}, [], "line 19"),
         ({"graph": lines("2020,{},{}", "year,a,b\n")}, [], "--columns"),
         ({"graph": lines("{} {}", "% bip unweighted\n")}, [], "bipartite"),
@@ -200,6 +210,11 @@ def test_a_directed_file_says_so(rumor, name, graph):
 )
 def test_bad_input_is_refused(rumor, files, options, cause):
     assert_refused(rumor(*options, **files), cause)
+
+
+def test_names_that_look_like_one_number_stay_apart(rumor):
+    found = answer(rumor("--json", graph="1.1 1.10\n1.10 007\n007 7\n", infected="007"))
+    assert (found["nodes"], found["estimate"]) == (4, "007")
 
 
 def test_a_cut_gzip_file_is_refused(run):

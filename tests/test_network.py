@@ -170,6 +170,7 @@ def locate(*arguments, **options):
         (lambda: network.locate(nx.to_scipy_sparse_array(PATH), [-1]), "not in the graph"),
         (locate("12"), "list or set"),
         (locate([True, False]), "needs 7 entries"),
+        (locate([0, 1, 1, 1, 0, 0, 0]), "a state for each"),
         (locate([]), "empty"),
         (locate([1, 2], [2], 3), "2 is in two states"),
         (locate([1, 2], unknown=[2]), "2 is in two states"),

@@ -83,6 +83,35 @@ def test_closed_forms_are_exact(graph, states):
     assert found.probs == pytest.approx(histories.posterior(graph, **states, prior=weights.get))
 
 
+def test_chains_do_not_all_stay_with_a_prior_that_the_snapshot_overrules():
+    graph, weights = nx.path_graph(40), {1: 1, 20: 1e-8}
+    graph.add_edges_from((1, leaf) for leaf in (100, 101, 102))
+    exact = histories.posterior(graph, range(1, 39), prior=lambda node: weights.get(node, 0))
+    found = network.locate(graph, range(1, 39), prior=weights)
+    assert exact[20] > 0.99
+    assert 20 in found.credible_set(0.9)
+    assert not found.converged or error(found, exact) < 0.02
+
+
+def test_unknown_nodes_with_a_slow_way_out():
+    graph, states = nx.barbell_graph(3, 0), {"infected": [1], "unknown": [0, 2, 3, 4, 5]}
+    nx.set_edge_attributes(graph, 1, "rate")
+    graph.add_edge(0, 50, rate=1e-4)
+    found = network.locate(Graph(graph, rates="rate"), **states)
+    assert error(found, histories.posterior(graph, **states)) < max(0.02, 4 * found.error)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_chains_that_keep_to_different_routes_do_not_pass_as_converged(seed):
+    graph = nx.cycle_graph(20)
+    graph.add_edges_from((hub, (hub, leaf)) for hub in (4, 15) for leaf in range(8))
+    states = {"infected": [0, 10], "unknown": set(range(20)) - {0, 10}}
+    found = network.locate(graph, **states, seed=seed, sampling=Sampling(sweeps=20_000))
+    exact = histories.posterior(graph, **states)
+    assert error(found, exact) < 3 * found.error
+    assert sum(map(exact.get, found.credible_set(0.9))) > 0.87
+
+
 def test_an_irregular_tree_is_not_given_rumor_centrality():
     graph = nx.Graph([(0, 1), (1, 2), *((2, leaf) for leaf in range(3, 9))])
     assert error(network.locate(graph, [0, 1, 2]), histories.posterior(graph, [0, 1, 2])) < 0.02
@@ -153,6 +182,13 @@ def test_a_short_run_says_so_and_widens_its_set():
         (lambda: network.pool(LATTICE, []), "no snapshot"),
         (lambda: network.pool(LATTICE, [[(0, 0)]]), "must be a dict"),
         (lambda: network.pool(LATTICE, [{"infected": [(0, k)]} for k in (0, 1)]), "in all"),
+        (lambda: network.locate(LATTICE, [(0, 0)], sampling=100), "sampling must be"),
+        (
+            lambda: network.locate(
+                nx.star_graph(4), [1], [3, 4], 3, unknown=[0], prior=[1], sampling=QUICK
+            ),
+            "need the same unknown nodes",
+        ),
         (lambda: Sampling(tolerance=0), "tolerance"),
         (
             lambda: network.locate(

@@ -1,4 +1,4 @@
-"""Edge lists (SNAP, KONECT, CSV) and lists of nodes. Node names are text."""
+"""Edge lists: SNAP, KONECT and CSV. Node names are text."""
 
 import re
 from collections.abc import Sequence
@@ -11,20 +11,20 @@ import pandas as pd
 from ..errors import InputError
 from ..graphs import Graph
 from .output import note
-from .tables import SEPARATORS, Table, first_lines, read_table, read_text, split_cells
+from .tables import COMMENT, SEPARATORS, Table, first_lines, is_named, read_table, split_cells
 
-_COMMENT = re.compile(r"^[#%]([#% \t].*)?$", re.M)
-_ATTRIBUTES = re.compile(r" \{.*\}$", re.M)  # as networkx writes them
+_ATTRIBUTES = re.compile(r" \{(?:.*'weight': ([^,}]+))?.*\}$", re.M)  # as networkx writes them
 _SAYS_DIRECTED = re.compile(r"^(# Directed|% asym)\b", re.M)
 _SAYS_BIPARTITE = re.compile(r"^% bip\b", re.M)
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
-_SLIP = r"n/?a|nan|null|none|-?inf(inity)?|#.*|\d+[.,]0+"  # in a column of node numbers
 _TWO_NUMBERS = re.compile(r" *\d+ +\d+\s")
+_MISSING = r"n/?a|nan|null|none|-?inf(inity)?|#.*[!?]|#n/a"
+_NUMBERED = "node|id|vertex|user|name"
 _ENDS = (
-    r"(source|src|from|origin|start|tail|sender)(node)?(id|name)?|(node|id|vertex|user|name)[1a]",
-    r"(target|dst|dest|destination|to|end|head|receiver)(node)?(id|name)?|(node|id|vertex|user|name)[2b]",
+    rf"(source|src|from|origin|start|tail|sender)(node)?(id|name)?|({_NUMBERED})[1a]",
+    rf"(target|dst|dest|destination|to|end|head|receiver)(node)?(id|name)?|({_NUMBERED})[2b]",
 )
-_NODE = r"(node|id|name|label|vertex|user|infected|protected|unknown|suspect)s?(id|name|node)?s?"
+_UNHEADED = "source", "target", "weight", "time"  # as in KONECT
 
 
 def read_edge_list(
@@ -34,73 +34,112 @@ def read_edge_list(
     heading = "\n".join(first_lines(text))
     if _SAYS_BIPARTITE.search(heading):
         raise InputError(f"{path} is bipartite: its two columns number different sets of nodes")
-    text = _COMMENT.sub("", text) if "#" in text or "%" in text else text
-    text = _ATTRIBUTES.sub("", text) if "{" in heading else text
-    table, columns = (
-        (read_table(path, columns, text), columns) if columns else _find_edges(path, text)
-    )
+    remarks = [match[0].lstrip("#% \t") for match in COMMENT.finditer(heading)]
+    text = COMMENT.sub("", text) if "#" in text or "%" in text else text
+    text = _ATTRIBUTES.sub(r" \1" if rates else "", text) if "{" in heading else text
+    table = read_table(path, columns, text) if columns else _find_table(path, text, remarks)
+    columns = columns or _ends(table.names)
 
     codes, names = zip(*map(table.distinct, columns), strict=True)
     nodes = names[0].union(names[1]).sort_values()  # so that the order of rows changes nothing
     nodes = nodes[np.argsort(nodes.str.len(), kind="stable")]
-    words = nodes[~nodes.str.isdecimal()]
-    slips = words[words.str.fullmatch(_SLIP, case=False)] if 4 * len(words) < len(nodes) else []
-    for column, own_codes, own in zip(columns, codes, names, strict=True):
-        table.refuse((own == "")[own_codes], column, "is empty, so the edge has one end")
-        table.refuse(own.isin(slips)[own_codes], column, "is not the number of a node")
-    if len(twins := words[words.str.casefold().duplicated()]):
-        note(f"{twins[0]!r} and a name that differs only in case are read as two nodes")
+    for complaint, wrong in _slips(nodes).items():
+        for column, own_codes, own in zip(columns, codes, names, strict=True):
+            table.refuse(own.isin(wrong)[own_codes] if len(wrong) else [], column, complaint)
     pairs = np.stack([nodes.get_indexer(own)[k] for own, k in zip(names, codes, strict=True)])
     values = None
     if rates is not None:
         values = table.numbers(rates := rates.lower())
         table.refuse(~(values >= 0), rates, "is not a rate")
     graph = Graph(pairs, rates=values, nodes=nodes.tolist())
-    keys = (pairs[0] * len(nodes) + pairs[1])[pairs[0] != pairs[1]]
+    arcs = (pairs[0] * len(nodes) + pairs[1])[pairs[0] != pairs[1]]
     is_partly_mutual = (
-        graph.edges < len(keys) and graph.edges < len(pd.unique(keys)) < 2 * graph.edges
+        graph.edges < len(arcs) and graph.edges < len(pd.unique(arcs)) < 2 * graph.edges
     )
     return graph, is_partly_mutual or bool(_SAYS_DIRECTED.search(heading))
 
 
-def _is(pattern: str, name: str) -> bool:
-    return bool(re.fullmatch(pattern, re.sub(r"[\W_]", "", name.lower())))
+def _slips(nodes: "pd.Index[str]") -> dict[str, Any]:
+    """The names that are surely no nodes, by complaint. Doubtful ones get a note."""
+    words = nodes[~nodes.str.isdecimal()]
+    missing, is_numbered = (
+        words[words.str.fullmatch(_MISSING, case=False)],
+        4 * len(words) < len(nodes),
+    )
+    if len(missing) and not is_numbered:
+        note(f"{missing[0]!r} is read as the name of a node")
+    if len(twins := words[words.str.casefold().duplicated()]):
+        note(f"{twins[0]!r} and a name that differs only in case are read as two nodes")
+    return {
+        "is empty, so the edge has one end": words[words == ""],
+        "is not the number of a node": missing if is_numbered else [],
+        "is a node that is also written without decimals": words[
+            words.str.fullmatch(r"\d+\.0+")
+            & words.str.replace(r"\.0+$", "", regex=True).isin(nodes)
+        ],
+        "has an odd bracket; put such names in quotes": words[
+            words.str.match(r"\([^)]*$|[^(]*\)$")
+        ],
+    }
 
 
-def _find_edges(path: Path, text: str) -> tuple[Table, Sequence[str]]:
-    """The table of a file whose columns the user did not name, and its columns of nodes."""
+def _ends(names: Sequence[str]) -> list[str]:
+    """The two columns of nodes, if their names are usual ones."""
+    found = [[name for name in names if is_named(end, name)] for end in _ENDS]
+    return [each[0] for each in found] if list(map(len, found)) == [1, 1] else []
+
+
+def _find_table(path: Path, text: str, remarks: list[str]) -> Table:
+    """Of a file whose columns the user did not name. A comment may name them."""
     lines = {k: line for k, line in enumerate(first_lines(text)) if line.strip('",;| \t')}
     if not lines:
         raise InputError(f"{path} has no edges in its first lines")
     separator = _separator(list(lines.values()))
     rows = {number: split_cells(line, separator) for number, line in lines.items()}
-    *above, last = rows
-    for number in above:
-        ends = [[name for name in rows[number] if _is(end, name)] for end in _ENDS]
-        if list(map(len, ends)) == [1, 1] and len(rows[number]) == len(rows[last]):
-            return Table(path, text, number, separator, 2), [end[0].lower() for end in ends]
-
-    def numbers_in(number: int) -> list[bool]:
-        return [bool(_NUMBER.fullmatch(cell)) for cell in rows[number]]
-
-    is_numbered = all(numbers_in(k)[:2] == [True, True] for k in list(rows)[len(rows) // 2 :])
-    for first in rows:
-        is_title = sum(map(bool, rows[first])) < 2 and not any(numbers_in(first))
-        is_header = any(numbers_in(last)[0 if is_numbered else 2 :]) and not any(numbers_in(first))
-        if is_header and not is_title and len(rows[first]) == len(rows[last]) > 2:
+    *above, last = rows.values()
+    for number, row in zip(rows, above, strict=False):
+        if _ends(row) and len(row) == len(last):
+            return Table(path, text, number, separator, 2)
+        if _ends(row) and len(row) == len(last) - 1:
             raise InputError(
-                f"{path}: cannot tell which of the columns {', '.join(rows[first])} are the ends "
-                "of an edge; name them with --columns"
+                f"{path}: its rows have one more cell than its header, such as a row name"
             )
-        if not (is_title or (is_header and _occurs_once(rows[first][:2], text))):
+
+    first = _first_edge(path, text, rows)
+    for names in (split_cells(remark.lower(), separator) for remark in remarks):
+        if _ends(names) and len(names) == len(last):
+            return Table(path, text, first, separator, 2, names)
+    seconds = {row[1] for number, row in rows.items() if number >= first and len(row) > 2}
+    is_link = len(seconds) == 1 and len(rows) > 2 and not _NUMBER.fullmatch(min(seconds))
+    is_matrix = len(last) > 2 and {cell for row in rows.values() for cell in row} <= {"0", "1"}
+    if is_link or is_matrix or len(last) > len(_UNHEADED) or ".adjlist" in path.suffixes:
+        raise InputError(f"{path} does not seem to have an edge in the first two cells of each row")
+    return Table(path, text, first, separator, 2, _UNHEADED)
+
+
+def _first_edge(path: Path, text: str, rows: dict[int, list[str]]) -> int:
+    """The line after any titles, and after a header whose names are not usual."""
+    numbers = {k: [bool(_NUMBER.fullmatch(cell)) for cell in row] for k, row in rows.items()}
+    last, later = max(rows), list(numbers.values())[len(rows) // 2 :]
+    is_numbered = all(row[:2] == [True, True] for row in later)
+    for first, row in rows.items():
+        is_words = not any(numbers[first])
+        if is_words and sum(map(bool, row)) < 2:
+            continue
+        is_lone = is_words and first != last and _occur_once(row[:2], text)
+        if is_words and len(row) == len(rows[last]) > 2 and (is_lone or any(numbers[last])):
+            raise InputError(
+                f"{path}: cannot tell which of the columns {', '.join(row)} are the ends of an "
+                "edge; name them with --columns"
+            )
+        if not (is_lone and (is_numbered or len(row) != len(rows[last]))):
             break
-    if len(rows[first]) < 2:
+    if len(row) < 2:
         raise InputError(f"{path}, line {first + 1}: an edge needs two nodes")
-    if above and not is_numbered and _occurs_once(rows[first][:2], text):
-        edge = ", ".join(rows[first][:2])
+    if is_lone:
+        edge = ", ".join(row[:2])
         note(f"line {first + 1} ({edge}) is read as an edge; if it is a header, give --columns")
-    names = "source", "target", "weight"
-    return Table(path, text, first, separator, 2, names), names[:2]
+    return first
 
 
 def _separator(lines: list[str]) -> str:
@@ -110,58 +149,6 @@ def _separator(lines: list[str]) -> str:
     return next((mark for mark in SEPARATORS if 2 * counts[mark] > len(lines)), " ")
 
 
-def _occurs_once(cells: list[str], text: str) -> bool:
+def _occur_once(cells: list[str], text: str) -> bool:
     patterns = (re.compile(rf"(?<!\w){re.escape(cell)}(?!\w)") for cell in cells if cell)
     return all(len(pattern.split(text, 2)) <= 2 for pattern in patterns)
-
-
-def read_nodes(path: Path, graph: Graph) -> dict[str, float]:
-    """Names with their weights: one name a line, all on one line, or a table with a header."""
-    text = read_text(path)
-    for number, line in enumerate(first_lines(text)):
-        for separator in SEPARATORS:
-            cells = split_cells(line, separator)
-            if any(cell in graph for cell in cells):
-                return dict.fromkeys(_listed_nodes(path, text, graph), 1.0)
-            is_plain = separator != " " and not any(
-                x in line for x in SEPARATORS[:-1] if x != separator
-            )
-            names = [cell.lower() for cell in cells if _is(_NODE, cell)]
-            if names and (len(cells) > 1 or is_plain) and (separator != " " or _heads_table(cells)):
-                return _tabled_nodes(Table(path, text, number, separator, 1), names, graph)
-    return dict.fromkeys(_listed_nodes(path, text, graph), 1.0)
-
-
-def _heads_table(cells: list[str]) -> bool:
-    """Words on a line are mostly a title."""
-    return [cell.lower() for cell in cells[1:]] == ["weight"]
-
-
-def _tabled_nodes(table: Table, names: list[str], graph: Graph) -> dict[str, float]:
-    if len(names) > 1 or "state" in table or "status" in table:
-        raise InputError(f"{table.path} must list the nodes of one state, in one column")
-    nodes = table.text(names[0])
-    table.refuse([node not in graph for node in nodes], names[0], "is not in the graph")
-    if "weight" not in table:
-        return dict.fromkeys(nodes, 1.0)
-    table.refuse_repeats([nodes], "node")
-    table.refuse(~((weights := table.numbers("weight")) >= 0), "weight", "is not a weight")
-    return dict(zip(nodes, weights.tolist(), strict=True))
-
-
-def _listed_nodes(path: Path, text: str, graph: Graph) -> list[Any]:
-    lines = {k + 1: x for k, x in enumerate(text.split("\n")) if x.strip('",;| \t')}
-    lines = {k: x for k, x in lines.items() if x.strip() in graph or not _COMMENT.match(x)}
-    nodes = []
-    for number, line in lines.items():
-        readings = [[line.strip()], *(list(filter(None, split_cells(line, x))) for x in SEPARATORS)]
-        cells = next((r for r in readings if all(x in graph for x in r)), max(readings, key=len))
-        if len(cells) > 1 and len(lines) > 1 and any(cell in graph for cell in cells):
-            raise InputError(
-                f"{path}, line {number} has several cells; list one node a line, or head their "
-                "column with `node`"
-            )
-        for cell in cells if len(lines) == 1 or len(cells) == 1 else [line.strip()]:
-            graph.number(f"{path}, line {number}: the node", cell)
-        nodes += cells
-    return nodes

@@ -72,6 +72,8 @@ def _matrix_market(text: str, rates: str | None) -> Graph:
     from scipy.io import mminfo, mmread
     from scipy.sparse import coo_array
 
+    if rates not in (None, "weight"):
+        raise InputError("a matrix's entries are its only rates; give --rates weight")
     size = re.search(r"(?m)^[^%\n].*", text)
     if size and "coordinate" in text[:100].lower() and len(size[0].split()) != 3:
         raise ValueError(f"the size line, with rows, columns and entries, is missing: {size[0]!r}")

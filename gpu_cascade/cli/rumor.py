@@ -43,7 +43,9 @@ def rumor(
         str | None,
         typer.Option(metavar="LAW", help=f"Of the hops from source to protector: {_SPELLINGS}"),
     ] = None,
-    longest: Annotated[int | None, typer.Option(help="The most hops that the law allows.")] = None,
+    longest: Annotated[
+        int | None, typer.Option(min=1, help="The most hops that the law allows.")
+    ] = None,
     suspects: Annotated[
         Path | None, typer.Option(help="The possible sources, with weights if they differ.")
     ] = None,
@@ -65,11 +67,11 @@ def rumor(
 ) -> None:
     """Find where a rumor began, from a snapshot of a network."""
     from .. import network
-    from .edgelists import read_nodes
     from .networks import read_graph
+    from .nodelists import read_nodes
 
     ends = [name.strip().lower() for name in columns.split(",")] if columns else []
-    if len(ends) not in (0, 2):
+    if len(ends) not in (0, 2) or len(set(ends)) < len(ends):
         raise InputError(f"--columns must be like source,target; got {columns!r}")
     files = {"infected": infected, "protected": protected, "unknown": unknown}
     if any(paths and len(paths) != len(infected) for paths in files.values()):
@@ -84,7 +86,7 @@ def rumor(
         | {"protector": protector}
         for k in range(len(infected))
     ]
-    prior = read_nodes(suspects, whole) if suspects else None
+    prior = read_nodes(suspects, whole, weighted=True) if suspects else None
     settings: dict[str, Any] = {"distance": law, "seed": seed, "prior": prior, "sampling": sampling}
     if len(snapshots) > 1:
         found = network.pool(whole, snapshots, **settings)
@@ -123,7 +125,7 @@ def parse_law(text: str | None, longest: int | None) -> "Law | None":
     if name == "uniform" and not values:
         return gpu_cascade.Uniform(longest)
     if name == "empirical" and values:
-        return gpu_cascade.Empirical(values[: gpu_cascade.Uniform(longest).longest])
+        return gpu_cascade.Empirical(values[:longest])
     raise InputError(f"--distance must be one of {_SPELLINGS}; got {text!r}")
 
 

@@ -21,6 +21,7 @@ from ..devices import require_memory
 from ..errors import InputError
 
 SEPARATORS = "\t", ";", "|", ",", " "
+COMMENT = re.compile(r"^[#%]([#% \t].*)?$", re.M)
 _HEADER_WITHIN = 50
 _BYTES_A_BYTE = 12  # of memory, for a file being read
 _MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none"
@@ -68,6 +69,11 @@ def split_cells(line: str, separator: str) -> list[str]:
     return [normalize("NFC", cell.strip()) for cell in cells]
 
 
+def is_named(pattern: str, name: str) -> bool:
+    """Whether a heading matches, whatever its case, spaces and punctuation."""
+    return bool(re.fullmatch(pattern, re.sub(r"[\W_]", "", name.lower())))
+
+
 class Table:
     """The rows of a text from line `skipped`, which is the header unless `names` are given."""
 
@@ -87,11 +93,10 @@ class Table:
                 sep=r"\s+" if separator == " " else separator,
                 skiprows=skipped,
                 header=None,
-                dtype="category",
+                dtype=object,
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
-                low_memory=False,
             )
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("error: ")[2].strip()
@@ -99,13 +104,18 @@ class Table:
         cells = cells.apply(_tidy)
         headings = [*names, *range(cells.shape[1])] if names else cells.iloc[0].str.lower()
         cells.columns, cells.index = pd.Index(headings[: cells.shape[1]]), cells.index + skipped + 1
-        self._rows = cells[(cells != "").any(axis=1)].iloc[0 if names else 1 :]
+        is_header = (cells == cells.iloc[0].tolist()).all(axis=1) & (not names)  # files get joined
+        self._rows = cells[(cells != "").any(axis=1) & ~is_header]
         self.lines: NDArray[np.int64] = self._rows.index.to_numpy()
         if not len(self.lines):
             raise InputError(f"{path} has no rows below its header")
         is_short = (self._rows == "").any(axis=1)
         if separator == " " and cells.shape[1] > needed and is_short.any():  # gaps shift the rest
             raise InputError(f"{path}, line {is_short.idxmax()} has too few cells in its row")
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(str, self._rows.columns))
 
     def __contains__(self, name: str) -> bool:
         return name in self._rows.columns
@@ -166,10 +176,9 @@ class Table:
 
 def _tidy(column: "pd.Series[Any]") -> "pd.Series[Any]":
     """Trim and normalise each distinct cell once. Cells that a short row lacks are empty."""
-    codes, cells = column.cat.categories.astype(str).str.strip().str.normalize("NFC").factorize()
-    return pd.Series(
-        pd.Categorical.from_codes(codes[column.cat.codes], pd.Index(cells), validate=False)
-    )
+    codes, distinct = column.fillna("").factorize()
+    merged, cells = pd.Index(distinct, dtype=str).str.strip().str.normalize("NFC").factorize()
+    return pd.Series(pd.Categorical.from_codes(merged[codes], pd.Index(cells), validate=False))
 
 
 def has_offset(cell: str) -> bool:

@@ -42,10 +42,11 @@ class Target:
     def __init__(self, snapshot: Snapshot, prior: Reals) -> None:
         arcs, self.snapshot, self.prior = snapshot.arcs, snapshot, prior
         rates = np.ones(len(arcs.ends)) if arcs.rates is None else arcs.rates
-        ratio, most = rates.max() / rates.min(), WIDEST_RATES[bool(snapshot.unknown.any())]
+        every = np.concatenate([rates, snapshot.outward[snapshot.outward > 0]])
+        ratio, most = every.max() / every.min(), WIDEST_RATES[bool(snapshot.unknown.any())]
         if ratio > most:
             raise InputError(
-                f"the rates within the snapshot differ by a factor of {ratio:.1e}, and its "
+                f"the rates in and around the snapshot differ by a factor of {ratio:.1e}, and its "
                 f"posterior takes at most {most:.0e}; drop the slowest edges"
             )
         shares = np.maximum(rates / snapshot.strengths[arcs.ends] * WHOLE, 1) * snapshot.carries
@@ -64,13 +65,20 @@ class Target:
             prior > 0,
             np.random.default_rng(0).permutation(len(snapshot)),  # neighbours would wait in line
         )
-        self.last_rate = 0.0 if outward.any() else float(strengths.mean())
+        last_rate = 0.0 if outward.any() else float(strengths.mean())
         self.doubts, guard = None, snapshot.is_protector
-        if self.last_rate or snapshot.unknown.any():
+        if last_rate or snapshot.unknown.any():
             may_flip = snapshot.unknown & ~guard & guard.any()
             protector = int(guard.argmax()) if guard.any() else -1
             least = float(min(rates.min(), outward[outward > 0].min(initial=np.inf)))
-            self.doubts = ages.Doubts(snapshot.unknown, may_flip, protector, self.last_rate, least)
+            self.doubts = ages.Doubts(
+                np.flatnonzero(snapshot.unknown),
+                snapshot.unknown,
+                may_flip,
+                protector,
+                last_rate,
+                least,
+            )
         self.clumps = _clumps(self.model)
         self.first_sides = sides = _first_sides(snapshot)
         self._first_ways = arcs.only(sides[arcs.origins] == (sides - guard)[arcs.ends])
@@ -137,7 +145,8 @@ class Chains:
         )
         self._ages = self._state.ages.reshape(nodes, CHAINS)
         self._state.headings[:] = random.choice([-1, 1], nodes * CHAINS)
-        odds = target.first_odds / target.first_odds.sum()
+        # Half start as if the prior were flat, since the snapshot may overrule it.
+        odds = sum(x / x.sum() for x in (target.first_odds, target.first_odds > 0)) / 2
         for chain, source in enumerate(random.choice(nodes, CHAINS, p=odds)):
             self._start(chain, source)
         self._has_counted = np.zeros(CHAINS, bool)
@@ -159,13 +168,13 @@ class Chains:
     def advance(self, sweeps: int) -> tuple[Integers, ages.Floats]:
         """One round. Gives [sweeps, chains]: the source after each sweep, and its weight."""
         target, tallies = self._target, np.empty((sweeps, 4, CHAINS), np.float32)
-        orders, waits = np.argsort(-self._ages.T.copy()), np.empty(len(self._ages))
-        ages.redraw_waits(target.model, target.last_rate, orders, self._key(), self._ages, waits)
-
         root, stray = np.exp(self._log_weights)
-        strays = np.full(len(waits), max(stray / len(waits), _LIGHTEST))
+        strays = np.full(len(target.prior), max(stray / len(target.prior), _LIGHTEST))
         weights = np.where(target.model.is_root, root * target.prior, strays), strays
         self._state.floors[:] = weights / target.model.strengths * WHOLE
+        orders = np.argsort(-self._ages.T.copy())
+        room = np.empty(len(strays), bool), np.empty(len(strays))
+        ages.redraw_waits(target.model, target.doubts, self._state, orders, self._key(), *room)
         ages.advance(target.model, target.doubts, target.clumps, self._state, self._key(), tallies)
 
         sources, parts, roots, others = tallies.transpose(1, 0, 2)

@@ -13,7 +13,7 @@ from ..laws import Form, Law, as_law
 from ..rankings import Ranking
 from ..snapshots import Snapshot, read_snapshot
 from .heuristics import bfs_centralities, bfs_likelihoods, greatest_and_total_hops
-from .posterior import Sampling, posterior
+from .posterior import Sampling, as_sampling, posterior
 from .priors import Prior, read_weights, require_some
 
 Method = Literal[
@@ -78,7 +78,7 @@ def pool(
     {4: 1.0}
     """
     graph, seen = as_graph(graph), []
-    for states in snapshots:
+    for states in snapshots if np.iterable(snapshots) else [None]:
         if not (isinstance(states, Mapping) and states.keys() <= _STATES.keys()):
             raise InputError(f"each snapshot must be a dict with keys among {', '.join(_STATES)}")
         seen.append(read_snapshot(graph, **{**_STATES, **states}))
@@ -113,7 +113,7 @@ def estimate(
     nodes = nodes[require_some(prior.log_weights(nodes)) > -np.inf]
     if method == "posterior":
         logs = require_some(prior.log_probs(nodes))
-        return posterior(snapshots, nodes, logs, sampling or Sampling(), key, progress)
+        return posterior(snapshots, nodes, logs, as_sampling(sampling), key, progress)
 
     (snapshot,), theta = snapshots, None
     if snapshot.unknown.any():
@@ -130,7 +130,7 @@ def estimate(
             hops = greatest_and_total_hops(snapshot.arcs, progress)[method == "distance"]
             scores = -hops[roots].astype(float)
         case "neighbour":
-            scores = -prior.hops(nodes).astype(float)
+            scores = np.where((hops := prior.hops(nodes)) < 0, -len(snapshot.graph), -hops) * 1.0
     found = Ranking(method, snapshot.graph, nodes, require_some(scores), key)
     found.theta = theta
     return found

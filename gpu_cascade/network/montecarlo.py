@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..detections import LEVEL, Contest, Detections, empty_columns, run_contest
-from ..errors import InputError, one_of, whole_number
+from ..errors import InputError, one_of, some_of, whole_number
 from ..graphs import Graph, as_graph
 from ..kernels.graphs.arcs import Integers
 from ..kernels.graphs.search import hops_between
@@ -21,7 +21,7 @@ from ..runner import Columns, Folder
 from ..snapshots import Snapshot
 from . import placement as placing
 from .estimators import Method, estimate
-from .posterior import Sampling
+from .posterior import Sampling, as_sampling
 from .priors import Prior
 from .spreading import run
 
@@ -73,13 +73,15 @@ def compare(
     >>> list(results.table().columns[:4])
     ['method', 'trials', 'detection_rate', 'detection_rate_se']
     """
-    graph, names = as_graph(graph), [one_of("method", name, Method) for name in methods]
-    if not names:
-        raise InputError("methods must name at least one method")
+    graph, names = as_graph(graph), some_of("method", methods, Method)
     if distance is None and (protector is not None or placement != "uniform"):
         raise InputError("a protector needs a distance law, from which to draw the source")
     if protector is not None and placement != "uniform":
         raise InputError("give either a protector or a placement")
+    if distance is not None and assumed is not None:
+        shells = as_law("distance", distance).shells(len(graph))
+        if as_law("assumed", assumed).shells(len(graph)) < shells:
+            raise InputError("the assumed law must reach as far as the true one")
     experiment = _Experiment(
         graph,
         whole_number("size", size, 1),
@@ -89,7 +91,7 @@ def compare(
         one_of("placement", placement, Placement),
         None if protector is None else graph.number("the protector", protector),
         names,
-        sampling or Sampling(),
+        as_sampling(sampling),
         seed,
     )
     return run_contest(

@@ -25,7 +25,8 @@ _FIRST_ROUNDS, _DEFAULT_ROUNDS = 24, 200
 _GROWTH = 1.25  # of the rounds, from one check to the next
 _CHEAP_STEPS, _STEPS_A_REPORT = 6 * 10**6, 2 * 10**7
 _BURN_IN = 0.25
-_FAINTEST = 1e-9  # of a prior that a chain works with, against the greatest
+_FAINTEST = 0.01  # of a prior that a chain works with, against the mean; visits are reweighted
+_CHANCE_MEMORY = 0.2  # what mixed chains may show by chance
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,12 @@ class Sampling:
         whole_number("chains", self.chains, 1)
         if self.sweeps is not None:
             whole_number("sweeps", self.sweeps, 1)
+
+
+def as_sampling(sampling: Any) -> Sampling:
+    if not isinstance(sampling, Sampling | None):
+        raise InputError(f"sampling must be like Sampling(sweeps=1000), got {sampling!r}")
+    return sampling or Sampling()
 
 
 def closed_form(snapshot: Snapshot) -> Reals | None:
@@ -69,7 +76,9 @@ def posterior(
 ) -> SourcePosterior:
     """Over some nodes that may be the source in each of several independent snapshots."""
     graph, logs, hard = snapshots[0].graph, log_prior.copy(), []
-    for snapshot in snapshots if (log_prior > -np.inf).sum() > 1 else ():
+    for snapshot in snapshots:
+        if (log_prior > -np.inf).sum() == 1 and not _may_be_impossible(snapshot):
+            continue
         if (known := closed_form(snapshot)) is None:
             hard.append(snapshot)
         else:
@@ -79,13 +88,17 @@ def posterior(
     visits = _Visits(hard, nodes, logs, sampling, key)
     visits.run(progress)
     for snapshot, counts in zip(hard, visits.counts, strict=True):
-        # Whether unknown nodes can carry both rumors is NP-complete, so no check can come first.
-        if snapshot.unknown.any() and snapshot.protected.any() and not counts.any():
+        if _may_be_impossible(snapshot) and not counts.any():
             raise InputError(
                 f"in {visits.sweeps:,} sweeps, no way was found for one source to produce this "
                 "snapshot: the rumor and the anti-rumor seem to need the same unknown nodes"
             )
     return SampledPosterior(visits, key)
+
+
+def _may_be_impossible(snapshot: Snapshot) -> bool:
+    """Whether unknown nodes can carry both rumors is NP-complete, so no check can come first."""
+    return bool(snapshot.unknown.any() and snapshot.protected.any())
 
 
 class _Visits:
@@ -104,7 +117,11 @@ class _Visits:
         self._steps, self.sweeps, self.error = groups * sum(steps), 0, 1.0
 
         self._prior = np.exp(logs - logs.max())
-        tried = np.where(logs > -np.inf, np.maximum(self._prior, _FAINTEST), 0)
+        tried = np.where(
+            logs > -np.inf,
+            np.maximum(self._prior, _FAINTEST * self._prior[self._prior > 0].mean()),
+            0,
+        )
         self._tried, self._groups = tried / tried.sum(), []
         random = np.random.default_rng(int(key) % 2**64)
         for snapshot in snapshots:
@@ -114,6 +131,7 @@ class _Visits:
             target = Target(snapshot, prior)
             self._groups += [(Chains(target, own), columns) for own in random.spawn(groups)]
         self._shape = len(snapshots), groups * CHAINS, len(nodes)
+        self.counts = np.zeros(self._shape)
         self._length = max(_ROUND_SWEEPS, _ROUND_STEPS // max(steps))
 
     def run(self, progress: bool) -> None:
@@ -134,7 +152,8 @@ class _Visits:
                     report(rounds * self._length)
                 self.counts = np.sum([counts for _, counts in stages], 0)
                 if done >= min(_FIRST_ROUNDS, most):
-                    self.error = self._jackknife()
+                    early = sum(counts for _, counts in stages[: len(stages) // 2])
+                    self.error = self._jackknife(self._memory(early + 0 * self.counts))
         self.sweeps = done * self._length
 
     def _is_enough(self, rounds: int) -> bool:
@@ -166,9 +185,20 @@ class _Visits:
         """[chains, nodes]: what the other chains say."""
         return self.probs((self.counts.sum(1, keepdims=True) - self.counts).clip(0))
 
-    def _jackknife(self) -> float:
-        """The expected total variation, or if more the share of chains with nothing to say."""
-        spreads = np.sqrt((self._shape[1] - 1) * self.without_each().var(0))
+    def _memory(self, early: Reals) -> float:
+        """How far each chain's later visits repeat the quirks of its earlier ones, from 0 to 1."""
+        shares = (x / (x.sum(2, keepdims=True) + 1e-9) for x in (early, self.counts - early))
+        first, second = (x - x.mean(1, keepdims=True) for x in shares)
+        overlap = (first * second).sum() / (np.sqrt((first**2).sum() * (second**2).sum()) + 1e-30)
+        return max(overlap - _CHANCE_MEMORY, 0) / (1 - _CHANCE_MEMORY)
+
+    def _jackknife(self, memory: float) -> float:
+        """The expected total variation, or if more the share of chains with nothing to say.
+
+        What chains remember of their starts does not average out over them.
+        """
+        others = self._shape[1] - 1
+        spreads = np.sqrt(others * (1 + others * memory**2) * self.without_each().var(0))
         silent = (self.counts.sum(2) == 0).mean(1).max()
         return float(min(max(spreads.sum() / sqrt(2 * pi), silent), 1))
 

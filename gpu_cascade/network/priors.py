@@ -91,8 +91,8 @@ def read_weights(graph: Graph, prior: Any) -> Reals | None:
             if real_number(f"the prior weight of {label!r}", weight) < 0:
                 raise InputError(f"the prior weight of {label!r} is negative")
             weights[graph.number("the suspect", label)] = weight
-    elif "float" in str(getattr(prior, "dtype", "")):
-        raise InputError("give prior weights as a dict from nodes to weights")
+    elif "float" in str(getattr(prior, "dtype", "")) or hasattr(prior, "iloc"):
+        raise InputError("give the prior as a dict from nodes to weights, or a list of suspects")
     else:
         weights[graph.numbers("suspect", prior)] = 1
     return weights

@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import kernels
 from ..detections import LEVEL, Contest, Detections, empty_columns, run_contest
 from ..devices import CPU, send
-from ..errors import InputError, one_of, whole_number
+from ..errors import one_of, some_of, whole_number
 from ..kernels import Backend
 from ..kernels.keys import below, trial_keys, word
 from ..laws import Form, Law, as_law
@@ -65,9 +65,7 @@ def compare(
     They take the law to be `assumed`, which is by default the true one, `distance`. Snapshots in
     which the protector was not reached are kept. `device` is by default CUDA where there is one.
     """
-    place, names = own_device(device), [one_of("method", name, Method) for name in methods]
-    if not names:
-        raise InputError("methods must name at least one method")
+    place, names = own_device(device), some_of("method", methods, Method)
     if batch_size is None:
         batch_size = max(_NODES_A_BATCH[place == CPU] // whole_number("size", size, 1), 1)
     batch = min(whole_number("batch_size", batch_size, 1), whole_number("trials", trials, 1))

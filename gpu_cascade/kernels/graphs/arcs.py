@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from ..cpu.simd.core import inline, kernel
 
@@ -32,12 +33,15 @@ class Arcs(NamedTuple):
         """The node that each arc leaves."""
         return np.repeat(np.arange(self.nodes), self.degrees)
 
+    def matrix(self) -> Any:
+        rates = np.ones(len(self.ends)) if self.rates is None else self.rates
+        return csr_array((rates, self.ends, self.starts), (self.nodes, self.nodes))
+
     def components(self) -> Integers:
         """For each node, the number of its connected component."""
-        from scipy.sparse import csgraph, csr_array
+        from scipy.sparse.csgraph import connected_components
 
-        matrix = csr_array((np.ones(len(self.ends)), self.ends, self.starts), (self.nodes,) * 2)
-        return csgraph.connected_components(matrix, connection="strong")[1]
+        return connected_components(self.matrix(), connection="strong")[1]
 
     def only(self, kept: NDArray[np.bool_]) -> "Arcs":
         """The same nodes, with the arcs that a mask keeps."""
