@@ -174,10 +174,10 @@ class _Visits:
 
         return np.reshape(list(each(count, self._groups)), self._shape)
 
-    def probs(self, counts: Reals) -> Reals:
-        """From [snapshots, ..., nodes]. One visit shared by the prior keeps any from being 0."""
+    def probs(self, counts: Reals, spare: float = 1) -> Reals:
+        """From [snapshots, ..., nodes]. A spare visit shared by the prior keeps any from being 0."""
         tried = np.where(self._tried > 0, self._tried, 1)
-        logs = np.log(counts / tried + 1).sum(0) + xlogy(1, self._prior)
+        logs = np.log(counts / tried + spare).sum(0) + xlogy(1, self._prior)
         weights = np.exp(logs - logs.max(-1, keepdims=True))
         return weights / weights.sum(-1, keepdims=True)
 
@@ -195,12 +195,14 @@ class _Visits:
     def _jackknife(self, memory: float) -> float:
         """The expected total variation, or if more the share of chains with nothing to say.
 
-        What chains remember of their starts does not average out over them.
+        What chains remember of their starts does not average out over them, and what rests on
+        the spare visit is not known.
         """
         others = self._shape[1] - 1
         spreads = np.sqrt(others * (1 + others * memory**2) * self.without_each().var(0))
         silent = (self.counts.sum(2) == 0).mean(1).max()
-        return float(min(max(spreads.sum() / sqrt(2 * pi), silent), 1))
+        unseen = np.abs(np.subtract(*(self.probs(self.counts.sum(1), x) for x in (1, 1e-30))))
+        return float(min(max(spreads.sum() / sqrt(2 * pi) + unseen.sum() / 2, silent), 1))
 
 
 class SampledPosterior(SourcePosterior):
