@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from .signals import Gaussian as Gaussian
     from .signals import LogRatio as LogRatio
     from .signals import Poisson as Poisson
+    from .spaces import Network as Network
+    from .spaces import RoundLattice as RoundLattice
+    from .spaces import Sites as Sites
     from .sweeps import sweep as sweep
     from .tracker import SourceTracker as SourceTracker
 
@@ -48,8 +51,11 @@ _MODULES = {
     "InputError": "errors",
     "Lattice": "lattice",
     "LogRatio": "signals",
+    "Network": "spaces",
     "Poisson": "signals",
     "Posterior": "posterior",
+    "RoundLattice": "spaces",
+    "Sites": "spaces",
     "SourceTracker": "tracker",
     "Trials": "results",
     "TruncatedPoisson": "laws",

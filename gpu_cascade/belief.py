@@ -11,8 +11,10 @@ from .devices import CPU, Array, as_tensor, require_memory, to_numpy, to_widest,
 from .errors import InputError
 from .kernels.plain.weights import ordered_cumsum
 from .kernels.regions import Region
-from .kernels.specs import Balls, Draws, Evidence, Fields, Kernels, Law, Quadratic
+from .kernels.specs import PEAK, Balls, Draws, Evidence, Fields, Kernels, Law, Quadratic
 from .lattice import Lattice
+from .space import Space
+from .spaces import MetricSpace
 
 WHOLE = 2**44
 
@@ -48,20 +50,29 @@ class Belief(NamedTuple):
         return Belief(Fields(values, self.weights.region), change(self.table), fine, coarse)
 
     def absorb(
-        self, space: Lattice, evidence: Evidence, radius: int, kernels: Kernels, dtype: torch.dtype
+        self, space: Space, evidence: Evidence, radius: int, kernels: Kernels, dtype: torch.dtype
     ) -> "Belief":
         """Add to each source's log weight the ratios of the readings within `radius` of it."""
         (ratios, cells), region, coarse = evidence.fields, self.weights.region, self.coarse
-        if radius >= space.diameter:  # every source gains the same, so the gradient is zero
-            fine = Fields(self.fine + 0 * ratios[:, :1], region)
+        if isinstance(space, Lattice) and radius >= space.diameter:
+            fine = Fields(
+                self.fine + 0 * ratios[:, :1], region
+            )  # all gain the same, so no gradient
             return Belief.summarised(fine, coarse, kernels, dtype)
+
+        def irregular_sums(space: MetricSpace, values: Tensor, exact: bool) -> Tensor:
+            sums = space.ball_sums(values.to(self.fine.dtype), radius, exact)
+            return region.take(sums.unflatten(1, space.shape))
 
         balls = Balls.between(cells, region, space.periods, radius)
         if evidence.bound > (threshold := outlier_threshold(ratios.device)):
             outliers = ratios.detach().round().where(ratios.abs() > threshold, 0)
-            spread = cells.unpack(outliers.to(self.fine.dtype), 0)
-            sums = kernels.ball_sum(spread, balls, whole_up_to=evidence.bound + 1)
-            coarse = region.pack(sums) + (0 if coarse is None else coarse)
+            if isinstance(space, MetricSpace):
+                sums = irregular_sums(space, outliers, exact=True)
+            else:
+                spread = cells.unpack(outliers.to(self.fine.dtype), 0)
+                sums = region.pack(kernels.ball_sum(spread, balls, whole_up_to=evidence.bound + 1))
+            coarse = sums + (0 if coarse is None else coarse)
             coarse = coarse.masked_fill(self.fine == -inf, -inf)
             coarse -= coarse.amax(1, keepdim=True)
             may_overflow = 2 * evidence.bound * cells.size > torch.finfo(coarse.dtype).max
@@ -70,15 +81,20 @@ class Belief(NamedTuple):
                     f"log-likelihood ratios of {evidence.bound:.3g} overflow their sum"
                 )
             evidence = evidence._replace(fields=Fields(ratios - outliers, cells), bound=threshold)
-        before = Fields(self.fine, region)
-        fine = Fields(kernels.accumulate(before, self.table, evidence, balls, dtype), region)
-        return Belief.summarised(fine, coarse, kernels, dtype)
+        if isinstance(space, MetricSpace):
+            values = self.fine - self.table[:, PEAK, None].detach()
+            values = values + irregular_sums(space, evidence.fields.values, exact=False)
+        else:
+            values = kernels.accumulate(
+                Fields(self.fine, region), self.table, evidence, balls, dtype
+            )
+        return Belief.summarised(Fields(values, region), coarse, kernels, dtype)
 
     def absorb_ordinary(
-        self, space: Lattice, frames: Tensor, quadratic: Quadratic, radius: int, kernels: Kernels
+        self, space: Space, frames: Tensor, quadratic: Quadratic, radius: int, kernels: Kernels
     ) -> "Belief | None":
         """`absorb` straight from whole frames, if the kernels offer that."""
-        if self.coarse is not None or radius >= space.diameter:
+        if not isinstance(space, Lattice) or self.coarse is not None or radius >= space.diameter:
             return None
         region = self.weights.region
         balls = Balls(space.shape, (space.periodic,) * space.ndim, radius, region.box)
@@ -102,7 +118,7 @@ def whole_shares(log_weights: Tensor) -> Tensor:
     return masses.mul_(WHOLE / ordered_cumsum(masses)[:, -1:]).long()
 
 
-def prior_belief(space: Lattice, prior: Array | None) -> tuple[Belief, torch.Size]:
+def prior_belief(space: Space, prior: Array | None) -> tuple[Belief, torch.Size]:
     """The belief before any reading, from a mask or weights, and its batch shape."""
     if prior is None:
         require_memory(f"a posterior on {space}", 24 * space.size)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import kernels
-from .clock import radius_at
 from .devices import require_memory, resolve_device, widest_float
 from .errors import InputError, real_number, whole_number
 from .kernels import Backend
@@ -15,8 +15,9 @@ from .kernels.keys import trial_keys, word
 from .kernels.plain.noise import within
 from .kernels.regions import Region
 from .kernels.specs import Draws, Kernels
-from .lattice import Lattice, Sites, as_lattice
+from .lattice import Lattice
 from .signals import Parametric, Signal, SignalLike, as_signal
+from .space import Site, Space, as_space
 
 _FRAME_BYTES = 48
 
@@ -27,7 +28,7 @@ class Cascade:
     A frame depends only on the seed, its time, and its source's place in the batch. The device
     follows `source` unless given.
 
-    >>> from gpu_cascade import Bernoulli
+    >>> from gpu_cascade import Bernoulli, Lattice
     >>> cascade = Cascade(Lattice(7), Bernoulli(1e-9, 1 - 1e-9), source=(2,), seed=0)
     >>> torch.stack(list(cascade.frames(3)))
     tensor([[0., 0., 1., 0., 0., 0., 0.],
@@ -37,9 +38,9 @@ class Cascade:
 
     def __init__(
         self,
-        space: Lattice,
+        space: Space,
         signal: SignalLike,
-        source: Sites,
+        source: Site,
         *,
         seed: int = 0,
         speed: float = 1.0,
@@ -47,7 +48,7 @@ class Cascade:
         dtype: torch.dtype | None = None,
         backend: Backend = "auto",
     ) -> None:
-        self.space, self.signal = space, as_signal(signal, as_lattice(space).shape)
+        self.space, self.signal = space, as_signal(signal, as_space(space).shape)
         sites = space.sites(source)
         self.source = sites.to(
             sites.device if device is None else resolve_device(device), copy=True
@@ -86,24 +87,37 @@ class Cascade:
         """The frames at times 0 to count - 1, made one at a time."""
         return map(self.frame, range(whole_number("count", count)))
 
-    def _radius(self, time: int) -> int:
-        return min(radius_at(whole_number("time", time), self.speed), self.space.diameter)
+    def _radius(self, time: int) -> Any:
+        return min(
+            self.space.radius_at(whole_number("time", time), self.speed), self.space.diameter
+        )
 
 
-def draw_readings(space: Lattice, signal: Signal, draws: Draws, chosen: Kernels) -> Tensor:
+def draw_readings(space: Space, signal: Signal, draws: Draws, chosen: Kernels) -> Tensor:
     """One frame for each key: [fields, *sites, *event], in the widest float.
 
     Sites are packed, except that a per-site signal without a law needs and gives whole lattices.
     """
     region, device = draws.region, draws.keys.device
     law = signal.law(space.shape, device)
+    affected = (
+        None if isinstance(space, Lattice) else space.ball(draws.sources, draws.radius).flatten(1)
+    )
     if law is not None and isinstance(signal, Parametric):
         terms = region.restrict(law.terms, space.shape).clone()
         terms[-3:] = terms.new_tensor([[0], [1], [0]])  # z itself, not its ratio
         origin, scale = region.restrict(signal.units(space.shape, device), space.shape)
-        return origin + scale * chosen.draw(draws, law._replace(terms=terms)).to(scale.dtype)
+        if affected is None:
+            values = chosen.draw(draws, law._replace(terms=terms))
+        else:  # the same noise, under the law from before arrival and that from after
+            laws = (law._replace(terms=terms[[k, k, 2 + k, 2 + k, 4, 5, 6]]) for k in (1, 0))
+            values = torch.where(
+                affected, *(chosen.draw(draws._replace(radius=0), x) for x in laws)
+            )
+        return origin + scale * values.to(scale.dtype)
 
-    affected = within(draws).unflatten(1, space.shape) if signal.site_shape else within(draws)
+    affected = within(draws) if affected is None else affected
+    affected = affected.unflatten(1, space.shape) if signal.site_shape else affected
     generator = torch.Generator(device)
     pairs = zip(affected, word(draws.keys, draws.time).tolist(), strict=True)
     return torch.stack([signal.sample(mask, generator.manual_seed(key)) for mask, key in pairs])

@@ -14,7 +14,6 @@ from .devices import Array
 from .errors import InputError, real_number, whole_number
 from .kernels import Backend
 from .kernels.keys import word
-from .lattice import Lattice
 from .montecarlo import monte_carlo
 from .posterior import Posterior
 from .problem import CERTIFYING, Problem
@@ -23,6 +22,7 @@ from .rollouts import PILOT, Futures
 from .runner import Columns, Folder, run_trials, subfolder
 from .signals import SignalLike
 from .simulation import Batch
+from .space import Space
 from .stopping import OptimalRule, VarianceRule
 from .summaries import Estimate, estimate_mean
 
@@ -83,7 +83,7 @@ class Certificate:
 
 
 def certify(
-    space: Lattice,
+    space: Space,
     signal: SignalLike,
     rule: OptimalRule,
     prior: Array | None = None,

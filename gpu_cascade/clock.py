@@ -1,7 +1,10 @@
 """When a frame is read, and how far the cascade has spread by then."""
 
 from math import floor
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from .space import Space
 
 
 def radius_at(time: float, speed: float) -> int:
@@ -13,13 +16,14 @@ class Clock(NamedTuple):
     """When a frame was read, how far the cascade had come by then, and by the frame before."""
 
     time: float
-    radius: int
-    previous_radius: int
+    radius: Any
+    """A whole number, on a lattice."""
+    previous_radius: Any
 
-    def tick(self, speed: float, time: float | None = None) -> "Clock":
+    def tick(self, space: "Space", speed: float, time: float | None = None) -> "Clock":
         """The clock at the next frame, which by default comes one unit of time later."""
         time = self.time + 1 if time is None else time
-        return Clock(time, radius_at(time, speed), self.radius)
+        return Clock(time, space.radius_at(time, speed), self.radius)
 
 
 BEFORE_ONSET = Clock(-1, -1, -1)

@@ -17,18 +17,22 @@ from .posterior import Posterior
 from .problem import Problem
 from .runner import Columns
 from .simulation import Batch
+from .space import Space
+from .spaces import MetricSpace
 from .stopping.base import Rule, objective_of
 
 _SCALARS = "stop_time", "variance", "expected_loss"
 
 
-def empty_columns(trials: int, ndim: int) -> Columns:
+def empty_columns(trials: int, space: Space) -> Columns:
     """The arrays of `Trials`."""
+    ndim = space.ndim
     return {
         "source": np.empty((trials, ndim), np.int64),
         "estimate": np.empty((trials, ndim), np.float32),
         "stopped": np.empty(trials, bool),
-        **{name: np.empty(trials, np.int64) for name in ("stop_time", "distance", "affected")},
+        "distance": np.empty(trials, np.int64 if isinstance(space, Lattice) else np.float32),
+        **{name: np.empty(trials, np.int64) for name in ("stop_time", "affected")},
         **{name: np.empty(trials, np.float32) for name in (*_SCALARS[1:], "squared_error")},
     }
 
@@ -64,9 +68,8 @@ class Endings:
             "stopped": self._stopped[rule],
             "source": self._sources,
             "estimate": estimate,
-            "squared_error": space.displacement(self._sources, estimate).square().sum(1),
-            "distance": space.displacement(self._sources, (estimate + 0.5).long()).abs().sum(1),
         }
+        found["squared_error"], found["distance"] = space.errors(self._sources, estimate)
         for name, values in found.items():
             out[name][:] = values.numpy(force=True)
         out["affected"][:] = _affected(space, out["stop_time"], out["source"])
@@ -92,8 +95,13 @@ def _rows(rule: Rule, posterior: Posterior) -> Tensor:
     return torch.column_stack([times, posterior.variance, loss, estimate.to(loss)])
 
 
-def _affected(space: Lattice, radii: NDArray[Any], centres: NDArray[Any]) -> NDArray[Any]:
+def _affected(space: Space, radii: NDArray[Any], centres: NDArray[Any]) -> NDArray[Any]:
     """|N(time)| for each trial. Only the balls that a border cuts need counting one by one."""
+    if isinstance(space, MetricSpace):
+        times, rows = np.unique(radii, return_inverse=True)
+        fields = np.stack([space.ball_sizes(space.radius_at(time, 1)) for time in times.tolist()])
+        return fields[rows, *centres.T]
+    assert isinstance(space, Lattice)
     sizes = np.array([space.ball_size(t) for t in range(min(radii.max(), space.diameter) + 1)])
     counts = sizes[radii.clip(max=space.diameter)]
     cut = np.zeros(len(radii), bool)

@@ -13,7 +13,6 @@ from torch import Tensor
 from .devices import Array, require_memory
 from .errors import whole_number
 from .kernels import Backend
-from .lattice import Lattice
 from .posterior import Objective, Posterior
 from .problem import TRAINING, Problem
 from .progress import progress_bar
@@ -21,6 +20,7 @@ from .runner import is_first_rank
 from .runner.settings import describe
 from .signals import SignalLike
 from .simulation import Batch
+from .space import Space, as_space
 from .stopping import OptimalRule, VarianceRule
 from .stopping.optimal import BINS, Stage, features
 
@@ -30,12 +30,12 @@ _PATH_BYTES = 256  # for about ten frames
 
 
 def fit_optimal(
-    space: Lattice,
+    space: Space,
     signal: SignalLike,
     prior: Array | None = None,
     *,
     site_cost: float = 1.0,
-    objective: Objective = "squared",
+    objective: Objective | None = None,
     paths: int = 50_000,
     seed: int = 0,
     horizon: int | None = None,
@@ -50,12 +50,13 @@ def fit_optimal(
     further. Backwards in time, the cost of reading on is then regressed on two features of the
     posterior. Whatever the seeds, no training path is a trial of `monte_carlo`.
 
-    >>> from gpu_cascade import Gaussian, monte_carlo
+    >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
     >>> space = Lattice((61, 61))
     >>> weak = {"space": space, "signal": Gaussian(0, 0.1), "prior": space.ball((30, 30), 5)}
     >>> monte_carlo(**weak, rule=fit_optimal(**weak, paths=2000), trials=100).stop_time.max()
     tensor(0)
     """
+    objective = objective or as_space(space).objective
     bound = VarianceRule(site_cost, tight=True, objective=objective)
     paths = whole_number("paths", paths, 1)
     require_memory(f"the features of {paths:,} paths", _PATH_BYTES * paths)

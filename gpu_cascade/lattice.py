@@ -11,16 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .clock import radius_at
 from .devices import as_tensor, broadcasts, require_memory
 from .errors import InputError, real_number, whole_number
 from .kernels.plain.noise import distances
-
-Sites = Sequence[int] | Tensor
-"""Coordinates of one site, [ndim], or of a batch of sites, [*batch, ndim]."""
+from .space import Site, Space
 
 
 @dataclass(frozen=True, init=False)
-class Lattice:
+class Lattice(Space):
     """A block of the integer lattice under the l1 distance; with `periodic`, a torus.
 
     >>> space = Lattice((9, 9))
@@ -41,46 +40,19 @@ class Lattice:
         object.__setattr__(self, "shape", checked)
         object.__setattr__(self, "periodic", bool(periodic))
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of sites."""
-        return prod(self.shape)
-
-    @cached_property
-    def periods(self) -> tuple[int, ...]:
-        """The length after which each axis repeats, or 0 if it does not."""
-        return self.shape if self.periodic else (0,) * self.ndim
-
     @cached_property
     def diameter(self) -> int:
         """The radius from which every ball is the whole lattice."""
         return sum(side // 2 if self.periodic else side - 1 for side in self.shape)
 
-    def sites(self, coordinates: Sites) -> Tensor:
-        """Coordinates as int64 [*batch, ndim], provided that they are sites of this lattice."""
-        given = torch.atleast_1d(as_tensor("a site", coordinates))
-        if given.shape[-1] != self.ndim:
-            raise InputError(f"a site of {self} has {self.ndim} coordinates, got {given.shape[-1]}")
-        sites = given.long()
-        outside = ((sites != given) | (sites < 0) | (sites >= sites.new_tensor(self.shape))).any(-1)
-        if outside.any():
-            raise InputError(f"{tuple(given[outside][0].tolist())} is not a site of {self}")
-        return sites
+    def radius_at(self, time: float, speed: float) -> int:
+        return radius_at(time, speed)
 
-    def batch_shape(self, name: str, shape: Sequence[int], event: Sequence[int] = ()) -> torch.Size:
-        """The leading axes of an array [*batch, *lattice, *event]."""
-        wanted = (*self.shape, *event)
-        if tuple(shape[-len(wanted) :]) != wanted or 0 in shape:
-            raise InputError(
-                f"{name} must have shape {wanted}, after any batch axes; got {tuple(shape)}"
-            )
-        return torch.Size(shape[: -len(wanted)])
+    def errors(self, sources: Tensor, estimates: Tensor) -> tuple[Tensor, Tensor]:
+        nearest = self.displacement(sources, (estimates + 0.5).long())
+        return self.displacement(sources, estimates).square().sum(1), nearest.abs().sum(1)
 
-    def distance(self, centre: Sites) -> Tensor:
+    def distance(self, centre: Site) -> Tensor:
         """The distance from each centre to every site: [*batch, *shape]."""
         sites = self.sites(centre)
         flat = sites.reshape(-1, self.ndim)
@@ -88,7 +60,7 @@ class Lattice:
         found = distances(tuple(map(range, self.shape)), flat, self.periods)
         return found.reshape(*sites.shape[:-1], *self.shape)
 
-    def ball(self, centre: Sites, radius: int) -> Tensor:
+    def ball(self, centre: Site, radius: int) -> Tensor:
         """The mask of the sites within `radius` of each centre: [*batch, *shape]."""
         return self.distance(centre) <= min(whole_number("radius", radius), self.diameter)
 
@@ -103,8 +75,8 @@ class Lattice:
     @overload
     def ball_size(self, radius: int) -> int: ...
     @overload
-    def ball_size(self, radius: int | Tensor, centre: Sites) -> Tensor: ...
-    def ball_size(self, radius: Any, centre: Sites | None = None) -> Any:
+    def ball_size(self, radius: int | Tensor, centre: Site) -> Tensor: ...
+    def ball_size(self, radius: Any, centre: Site | None = None) -> Any:
         """|N(t)|, the number of sites within distance t.
 
         Without a centre, borders are ignored, as on the paper's infinite lattice.
@@ -114,16 +86,16 @@ class Lattice:
     @overload
     def boundary_size(self, radius: int) -> int: ...
     @overload
-    def boundary_size(self, radius: int | Tensor, centre: Sites) -> Tensor: ...
-    def boundary_size(self, radius: Any, centre: Sites | None = None) -> Any:
+    def boundary_size(self, radius: int | Tensor, centre: Site) -> Tensor: ...
+    def boundary_size(self, radius: Any, centre: Site | None = None) -> Any:
         """|∂N(t)|, the number of sites at distance exactly t."""
         return self._count(radius, centre, 0) - self._count(radius, centre, 0, less=1)
 
     @overload
     def growth(self, radius: int) -> int: ...
     @overload
-    def growth(self, radius: int | Tensor, centre: Sites) -> Tensor: ...
-    def growth(self, radius: Any, centre: Sites | None = None) -> Any:
+    def growth(self, radius: int | Tensor, centre: Site) -> Tensor: ...
+    def growth(self, radius: Any, centre: Site | None = None) -> Any:
         """h(t) = |N(0)| + ... + |N(t)|, the number of affected readings up to time t."""
         return self._count(radius, centre, 1)
 
@@ -135,7 +107,7 @@ class Lattice:
         time = bisect_left(range(limit), readings, key=self.growth)
         return max(time - (self.growth(time) - readings) / self.ball_size(time), 0.0)
 
-    def _count(self, radius: Any, centre: Sites | None, sums: int, less: int = 0) -> Any:
+    def _count(self, radius: Any, centre: Site | None, sums: int, less: int = 0) -> Any:
         """|N(radius - less)|, summed over the radius `sums` times.
 
         An axis with room for a steps back and b forth has the generating function
@@ -170,12 +142,6 @@ class Lattice:
         ways = prod(left + k for k in range(1, order + 1)) // factorial(order)
         counts = np.asarray((np.where(left >= 0, ways, 0) * signs).sum(-1), np.int64)
         return torch.from_numpy(counts).to(sites.device)
-
-
-def as_lattice(space: Any) -> Lattice:
-    if not isinstance(space, Lattice):
-        raise InputError(f"space must be a Lattice, such as Lattice((64, 64)); got {space!r}")
-    return space
 
 
 @lru_cache(maxsize=256)

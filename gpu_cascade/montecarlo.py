@@ -1,4 +1,4 @@
-"""Monte Carlo over many sources of a lattice cascade."""
+"""Monte Carlo over many sources of a cascade."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -11,11 +11,11 @@ from .devices import Array, require_memory
 from .endings import Endings, empty_columns
 from .errors import HorizonWarning, InputError, whole_number
 from .kernels import Backend
-from .lattice import Lattice, as_lattice
 from .problem import Problem
 from .results import Comparison, Label, Trials
 from .runner import Columns, Folder, run_trials
 from .signals import SignalLike
+from .space import Space, as_space
 from .stopping import FixedTime, OptimalRule, Rule, VarianceRule
 from .stopping.base import as_rule, objective_of
 
@@ -23,7 +23,7 @@ _RESULT_BYTES = 160  # a trial, with the temporaries of a summary
 
 
 def monte_carlo(
-    space: Lattice,
+    space: Space,
     signal: SignalLike,
     rule: Rule | None = None,
     prior: Array | None = None,
@@ -48,14 +48,14 @@ def monte_carlo(
     Finished trials are saved in the folder `checkpoint`, and a rerun does only the others. Under
     torchrun the ranks share the trials and each gets the whole result, unless not `distributed`.
 
-    >>> from gpu_cascade import Gaussian
+    >>> from gpu_cascade import Gaussian, Lattice
     >>> space = Lattice((61, 61))
     >>> result = monte_carlo(space, Gaussian(0, 1), prior=space.ball((30, 30), 10), trials=500)
     >>> result.source.shape, result.unfinished
     (torch.Size([500, 2]), 0)
     """
     options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
-    rules = [VarianceRule() if rule is None else as_rule(rule)]
+    rules = [VarianceRule(objective=as_space(space).objective) if rule is None else as_rule(rule)]
     problem = Problem(
         space, signal, prior, seed=seed, horizon=_horizon(space, rules, horizon), **options
     )
@@ -63,7 +63,7 @@ def monte_carlo(
 
 
 def compare(
-    space: Lattice,
+    space: Space,
     signal: SignalLike,
     rules: Mapping[Label, Rule],
     prior: Array | None = None,
@@ -80,7 +80,7 @@ def compare(
 ) -> Comparison[Label]:
     """`monte_carlo` for several labelled rules, on the same paths and in one pass.
 
-    >>> from gpu_cascade import Gaussian
+    >>> from gpu_cascade import Gaussian, Lattice
     >>> rules = {"T+": VarianceRule(), "tight": VarianceRule(tight=True)}
     >>> results = compare(Lattice(201), Gaussian(0, 2), rules, trials=100)
     >>> (results["tight"].stop_time <= results["T+"].stop_time).all()
@@ -97,9 +97,9 @@ def compare(
     return Comparison(zip(rules, results, strict=True))
 
 
-def _horizon(space: Lattice, rules: Sequence[Rule], horizon: int | None) -> int:
+def _horizon(space: Space, rules: Sequence[Rule], horizon: int | None) -> int:
     times = [rule.time for rule in rules if isinstance(rule, FixedTime)]
-    return max([as_lattice(space).diameter, *times]) if horizon is None else horizon
+    return max([as_space(space).diameter, *times]) if horizon is None else horizon
 
 
 def _run(
@@ -156,7 +156,7 @@ class _Experiment:
         return {
             f"{number}.{name}": column
             for number in range(len(self.rules))
-            for name, column in empty_columns(trials, self.problem.space.ndim).items()
+            for name, column in empty_columns(trials, self.problem.space).items()
         }
 
     def batch_size(self) -> int:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce, wraps
 from math import ceil, inf
 from operator import add
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, cast, get_args
 
 import torch
 from torch import Tensor
 
 from . import kernels
 from .belief import Belief
-from .clock import Clock, radius_at
+from .clock import Clock
 from .devices import as_tensor
 from .errors import InputError, real_number, whole_number
 from .kernels import Backend
@@ -22,11 +22,9 @@ from .marginals import Marginal
 from .nearby import Ball, likeliest_ball
 from .shells import Shell, shell
 from .signals import Signal
+from .space import Objective as Objective
+from .space import Space
 from .summaries import TIE, credible_mask
-
-Objective = Literal["squared", "distance"]
-"""The loss of an estimate: its squared Euclidean distance from the source, or its steps from it."""
-
 
 Value = TypeVar("Value")
 
@@ -37,7 +35,7 @@ def check_objective(objective: Any) -> Objective:
     return objective
 
 
-def _lazy(method: "Callable[[Posterior], Value]") -> "cached_property[Value]":
+def lazy(method: Callable[[Any], Value]) -> "cached_property[Value]":
     """A cached property that keeps its gradient even if it is first read under `no_grad`."""
 
     @wraps(method)
@@ -54,7 +52,7 @@ def _lazy(method: "Callable[[Posterior], Value]") -> "cached_property[Value]":
 class Posterior:
     """P(source = u | frames so far). Each quantity is computed when first read."""
 
-    space: Lattice
+    space: Space
     signal: Signal
     speed: float
     batch_shape: torch.Size
@@ -62,7 +60,7 @@ class Posterior:
     clock: Clock
     belief: Belief
     backend: Backend
-    _balls: dict[int, Ball] = field(default_factory=dict)
+    _balls: dict[float, Ball] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         batch = f", batch_shape={tuple(self.batch_shape)}" if self.batch_shape else ""
@@ -74,7 +72,7 @@ class Posterior:
         return self.clock.time
 
     @property
-    def radius(self) -> int:
+    def radius(self) -> Any:
         """How far the cascade had spread at the last frame."""
         return self.clock.radius
 
@@ -82,56 +80,56 @@ class Posterior:
     def device(self) -> torch.device:
         return self.belief.table.device
 
-    @_lazy
+    @lazy
     def log_probs(self) -> Tensor:
         """[*batch, *lattice]; -inf where the prior is zero."""
         return self._spread(self._packed_log_probs().to(self.dtype), -inf)
 
-    @_lazy
+    @lazy
     def probs(self) -> Tensor:
         """[*batch, *lattice]."""
         return self.log_probs.exp()
 
-    @_lazy
+    @lazy
     def mean(self) -> Tensor:
         """The point with the least expected squared distance to the source: [*batch, ndim]."""
         return self._moments.narrow(-1, -self.space.ndim, self.space.ndim)
 
-    @_lazy
+    @lazy
     def variance(self) -> Tensor:
         """The expected squared Euclidean distance from the mean to the source: [*batch]."""
         return self._moments.select(-1, VARIANCE)
 
-    @_lazy
+    @lazy
     def mode(self) -> Tensor:
         """The most probable site, or the first of those that tie: int64 [*batch, ndim]."""
         values, region = self.belief.weights
         tied = values >= self.belief.table[:, PEAK, None] - TIE
         return region.coordinates(tied.byte().argmax(1)).reshape(*self.batch_shape, -1)
 
-    @_lazy
+    @lazy
     def mode_probability(self) -> Tensor:
         """[*batch]."""
         return self.belief.table[:, TOTAL].reciprocal().to(self.dtype).reshape(self.batch_shape)
 
-    @_lazy
+    @lazy
     def median(self) -> Tensor:
         """A site with the least expected distance to the source: int64 [*batch, ndim]."""
         medians = torch.stack([marginal.median() for marginal in self._marginals], 1)
         return medians.reshape(*self.batch_shape, -1)
 
-    @_lazy
+    @lazy
     def expected_distance(self) -> Tensor:
         """The expected number of steps from the median to the source: [*batch]."""
         return self.expected_loss("distance", self.median)
 
-    def estimate(self, objective: Objective = "squared") -> Tensor:
+    def estimate(self, objective: Objective | None = None) -> Tensor:
         """The mean, or for the distance objective the median."""
-        return self.mean if check_objective(objective) == "squared" else self.median
+        return self.mean if self._is_squared(objective) else self.median
 
-    def expected_loss(self, objective: Objective = "squared", at: Tensor | None = None) -> Tensor:
+    def expected_loss(self, objective: Objective | None = None, at: Tensor | None = None) -> Tensor:
         """Of the best estimate, or of the points `at`, [*batch, ndim]. Returns [*batch]."""
-        squared = check_objective(objective) == "squared"
+        squared = self._is_squared(objective)
         if at is None:
             return self.variance if squared else self.expected_distance
         points = as_tensor("at", at).to(self.belief.table)
@@ -150,23 +148,23 @@ class Posterior:
         if radius not in self._balls:
             medians = (self.median if radius else self.mode).reshape(-1, self.space.ndim)
             centre, outside = likeliest_ball(
-                self.space, self.belief, medians, radius, self._kernels
+                cast(Lattice, self.space), self.belief, medians, radius, self._kernels
             )
             shape = self.batch_shape
             self._balls[radius] = Ball(centre.view(*shape, -1), outside.to(self.dtype).view(shape))
         return self._balls[radius]
 
-    @_lazy
+    @lazy
     def affected(self) -> Tensor:
         """The expected number of sites that the cascade has reached, E|N(t)|: [*batch]."""
         return self._expected(self._shell(-1, self.radius))
 
-    @_lazy
+    @lazy
     def newly_affected(self) -> Tensor:
         """The expected number reached since the frame before, E|∂N(t)|: [*batch]."""
         return self._expected(self._shell(self.clock.previous_radius, self.radius))
 
-    @_lazy
+    @lazy
     def next_affected(self) -> Tensor:
         """The expected number that one more unit of time adds, E|∂N(t + 1)|: [*batch]."""
         return self.affected_by(self.time + 1)
@@ -174,7 +172,7 @@ class Posterior:
     def affected_by(self, time: float) -> Tensor:
         """The expected number added by the first frame from `time` on, one unit of time apart."""
         later = self.time + max(ceil(real_number("time", time) - self.time - 1e-9), 0)
-        return self._expected(self._shell(self.radius, radius_at(later, self.speed)))
+        return self._expected(self._shell(self.radius, self.space.radius_at(later, self.speed)))
 
     def newly_affected_at_least(self, amount: Tensor) -> Tensor:
         """`newly_affected >= amount`, which skips the expectation wherever bounds decide."""
@@ -182,7 +180,9 @@ class Posterior:
 
     def next_affected_at_least(self, amount: Tensor) -> Tensor:
         """The same for `next_affected`."""
-        return self._at_least(self._shell(self.radius, self.clock.tick(self.speed).radius), amount)
+        return self._at_least(
+            self._shell(self.radius, self.clock.tick(self.space, self.speed).radius), amount
+        )
 
     def credible_set(self, level: float = 0.9) -> Tensor:
         """The mask of the most probable sites that hold at least `level`: [*batch, *lattice].
@@ -190,6 +190,9 @@ class Posterior:
         Sites that tie with the last one needed are all in.
         """
         return self._spread(credible_mask(self._packed_log_probs(), level), False)
+
+    def _is_squared(self, objective: Objective | None) -> bool:
+        return check_objective(objective or self.space.objective) == "squared"
 
     @property
     def _kernels(self) -> Kernels:
@@ -207,7 +210,7 @@ class Posterior:
 
     def _shell(self, inner: int, outer: int) -> Shell:
         region = self.belief.weights.region
-        return shell(self.space, region, inner, outer, self.device, self.backend)
+        return shell(cast(Lattice, self.space), region, inner, outer, self.device, self.backend)
 
     def _expected(self, sizes: Shell, wanted: Tensor | None = None) -> Tensor:
         values, table = self.belief.weights.values, self.belief.table
@@ -225,14 +228,14 @@ class Posterior:
         unsure = (amount <= sizes.most) ^ answer
         return answer | (unsure & (amount <= self._expected(sizes, unsure)))
 
-    @_lazy
+    @lazy
     def _marginals(self) -> list[Marginal]:
         weights, table = self.belief.weights, self.belief.table
         masses = self._kernels.marginals(weights, table, self.dtype)
         probs = (mass / table[:, TOTAL, None] for mass in masses)
         return list(map(Marginal, probs, weights.region.box, self.space.periods))
 
-    @_lazy
+    @lazy
     def _moments(self) -> Tensor:
         """The belief's table of moments, redone if the candidates reach round a torus."""
         table, box = self.belief.table, self.belief.weights.region.box

@@ -12,10 +12,10 @@ from .devices import Array
 from .errors import InputError, whole_number
 from .kernels import Backend
 from .kernels.keys import trial_keys
-from .lattice import Lattice, as_lattice
 from .runner import own_device
 from .signals import SignalLike, as_signal
 from .simulation import Batch, Simulation
+from .space import Space, as_space
 
 # Trials that fit or certify a rule have numbers that no trial which judges it can have.
 TRAINING, CERTIFYING = 2**62, 2**61
@@ -26,7 +26,7 @@ class Problem:
 
     def __init__(
         self,
-        space: Lattice,
+        space: Space,
         signal: SignalLike,
         prior: Array | None,
         *,
@@ -36,7 +36,7 @@ class Problem:
         device: torch.device | str | None,
         backend: Backend,
     ) -> None:
-        self.space, self.signal = space, as_signal(signal, as_lattice(space).shape)
+        self.space, self.signal = space, as_signal(signal, as_space(space).shape)
         self.horizon = space.diameter if horizon is None else whole_number("horizon", horizon)
         self.seed = whole_number("seed", seed)
         self.device, self.backend = own_device(device), backend

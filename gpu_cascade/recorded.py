@@ -1,63 +1,225 @@
-"""The source of a cascade whose frames are all on record."""
+"""The source of a cascade whose readings are all on record."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
+import numpy as np
+import pandas as pd
 import torch
 
+from .belief import prior_belief
 from .devices import Array, as_tensor, resolve_device, to_widest
-from .errors import InputError, real_number
+from .errors import InputError, one_of, real_number, whole_number
+from .files.columns import check_roles
+from .files.layouts import Layout, read_layout
+from .files.records import Record, read_record, site_exposure
 from .kernels import Backend
-from .lattice import Lattice
+from .kernels.graphs.arcs import Reals
+from .outbreaks.answers import Outbreak, conclude
+from .outbreaks.intake import Frames, Intake, Kind, arrival_series, flat
+from .outbreaks.search import CELLS, Case, search
 from .posterior import Posterior
 from .progress import progress_bar
 from .signals import BadReading, SignalLike
+from .space import Space, as_space
+from .spaces import MetricSpace, lattice_metric
 from .tracker import SourceTracker
 
-
-class Frames(Protocol):
-    """A list of frames, or anything else that gives them by number."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> Array: ...
+Front = Literal["auto", "soft", "sharp"]
 
 
 def locate(
-    frames: Array | Frames | Iterator[Array],
-    space: Lattice,
+    frames: Any,
+    space: Any,
     *,
-    signal: SignalLike,
-    onset: float,
-    speed: float,
+    signal: SignalLike | Kind | None = None,
+    onset: Any = None,
+    speed: float | None = None,
     times: Sequence[float] | Array | None = None,
     prior: Array | None = None,
+    cumulative: bool | None = None,
+    exposure: Array | str | None = None,
+    columns: Mapping[str, str] | None = None,
+    front: Front = "auto",
+    seed: int = 0,
     device: torch.device | str | None = None,
     backend: Backend = "auto",
     progress: bool = True,
-) -> Posterior:
-    """The posterior after all of `frames`, [time, *batch, *lattice], under the stated model.
+) -> Any:
+    """Where a recorded cascade began. What is stated is held fixed, and the rest is learnt.
 
-    The cascade starts at `onset` and covers `speed` steps in a unit of `times`, which are by
-    default 0, 1, 2, ... Frames from before the onset say nothing about the source and are not
-    read. The others are read one at a time, on their own device unless one is given.
+    `frames` is [time, *space.shape] with NaN where unobserved, at `times` that are by default
+    0, 1, 2, ...; or with `signal="arrivals"`, a time for each site; or a pandas table. `space` may
+    be a table of sites. `speed` is distance in a unit of time, or with dates in a day.
 
-    >>> from gpu_cascade import Bernoulli
-    >>> frames = torch.tensor([[0, 0, 0, 0, 0], [0, 0, 0, 1, 0], [0, 0, 1, 1, 1]])
-    >>> locate(frames, Lattice(5), signal=Bernoulli(0.1, 0.9), onset=1, speed=1).mode
-    tensor([3])
+    The answer is an `Outbreak`, under a soft front that allows for jitter, jumps and drift. Given
+    all of the signal, onset and speed, the front is by default sharp, and the answer is the exact
+    `Posterior` of a `SourceTracker`; frames may then have batch axes after the time.
+
+    >>> from gpu_cascade import Bernoulli, Cascade, Lattice
+    >>> space, signal = Lattice((21, 21)), Bernoulli(0.05, 0.8)
+    >>> frames = torch.stack(list(Cascade(space, signal, source=(6, 13)).frames(8)))
+    >>> found = locate(frames, space)
+    >>> bool(found.credible_set(0.9)[6, 13]), found.cascade_probability > 0.99
+    (True, True)
+    >>> locate(frames, space, signal=signal, onset=0, speed=1).mode
+    tensor([ 6, 13])
     """
-    onset = real_number("onset", onset)
-    frames = list(frames) if isinstance(frames, Iterator) else frames
-    stamps = range(len(frames)) if times is None else as_tensor("times", times).flatten().tolist()
+    named = check_roles(columns)
+    layout = (
+        read_layout(space, named) if isinstance(space, pd.DataFrame) else Layout.of(as_space(space))
+    )
+    column = exposure if isinstance(exposure, str) else None
+    if isinstance(frames, pd.DataFrame):
+        if times is not None:
+            raise InputError("a table has its own times; leave out `times`")
+        record = read_record(frames, layout, named, column)
+    else:
+        record = _from_arrays(frames, times, signal == "arrivals", site_exposure(layout, column))
+    if exposure is not None and column is None:
+        record = replace(record, exposure=exposure)
+    model = {"signal": signal, "onset": onset, "speed": speed, "cumulative": cumulative}
+    options = {"seed": seed, "device": device, "backend": backend, "progress": progress}
+    return locate_record(record, layout, front, prior=prior, **model, **options)
+
+
+def _holds_dates(stamps: Any) -> bool:
+    return not isinstance(stamps, torch.Tensor) and np.asarray(stamps).dtype.kind in "MO"
+
+
+def _from_arrays(frames: Any, times: Any, are_arrivals: bool, exposure: Any) -> Record:
+    frames, date = list(frames) if isinstance(frames, Iterator) else frames, None
+    if not hasattr(frames, "__len__"):
+        raise InputError(f"frames must be an array, a list or a table, got {frames!r:.80}")
+    stamps = frames if are_arrivals else range(len(frames)) if times is None else times
+    if _holds_dates(stamps):
+        days = np.asarray(stamps, "datetime64[s]")
+        stamps, date = (days - np.datetime64(0, "s")) / np.timedelta64(1, "D"), str(days.flat[0])
+    if are_arrivals:
+        return Record("the arrivals", stamps, None, date, exposure)
+    stamps = as_tensor("times", stamps).flatten().tolist()
     if len(stamps) != len(frames):
         raise InputError(f"there are {len(frames)} frames but {len(stamps)} times")
     if repeated := [time for time, count in Counter(stamps).items() if count > 1]:
         raise InputError(f"several frames have the time {repeated[0]}")
-    target = None if device is None else resolve_device(device)
+    return Record(
+        "the frames", frames, [real_number("each time", x) for x in stamps], date, exposure
+    )
+
+
+def locate_record(
+    record: Record,
+    layout: Layout,
+    front: Front,
+    *,
+    signal: Any,
+    onset: Any,
+    speed: float | None,
+    cumulative: bool | None,
+    prior: Array | None = None,
+    **options: Any,
+) -> Outbreak | Posterior:
+    """Only sites that the layout lists can be the source."""
+    start = None if onset is None else real_number("onset", record.parse_onset(onset))
+    speed = None if speed is None else real_number("speed", speed, 0)
+    if (mask := layout.mask()) is not None and not mask.all():
+        prior = mask if prior is None else as_tensor("prior", prior).cpu() * torch.from_numpy(mask)
+    is_stated = not (isinstance(signal, str | None) or start is None or speed is None)
+    is_plain = record.times is not None and not cumulative and record.exposure is None
+    if one_of("front", front, Front) == "sharp" and not (is_stated and is_plain):
+        raise InputError("a sharp front needs the signal, onset and speed, and plain readings")
+    try:
+        if front == "soft" or not (is_stated and is_plain):
+            return _soft(record, layout, signal, start, speed, cumulative, prior, **options)
+        assert start is not None
+        return _sharp(record, layout.space, signal, start, speed, prior, **options)
+    except BadReading as bad:
+        if record.label == "the frames":
+            raise
+        raise InputError(f"{record.origin(bad.place)}: the value {bad.value} {bad.cause}") from None
+
+
+def _soft(
+    record: Record,
+    layout: Layout,
+    signal: Any,
+    onset: float | None,
+    speed: float | None,
+    cumulative: bool | None,
+    prior: Array | None,
+    *,
+    seed: int,
+    device: torch.device | str | None,
+    backend: Backend,
+    progress: bool,
+) -> Outbreak:
+    space, weights = layout.space, _weights(layout.space, prior)
+    with progress_bar("steps", len(CELLS) + 1, progress) as report:
+        if record.times is None:
+            if signal not in (None, "arrivals") or cumulative or record.exposure is not None:
+                raise InputError("arrival times take no signal or exposure, and are not cumulative")
+            arrivals = flat("the arrival times", record.frames, space)
+            sites = np.flatnonzero((weights > 0) | np.isfinite(arrivals))
+            series, families = arrival_series(arrivals[sites])
+        elif signal == "arrivals":
+            raise InputError("a table of arrival times has the columns site and time, and no value")
+        else:
+            order = np.argsort(record.times).tolist()
+            intake = Intake(record.frames, order, np.sort(record.times), space, weights > 0)
+            sites, (series, families) = (
+                intake.sites,
+                intake.read(signal, cumulative, record.exposure),
+            )
+        if onset is not None and onset > series.times[-1]:
+            raise InputError("there are no readings at or after the onset")
+        report(1)
+        # On a lattice the front may be a diamond or round.
+        metrics = (
+            [space.metric]
+            if isinstance(space, MetricSpace)
+            else [lattice_metric(space, norm) for norm in (2, 1)[: space.ndim]]
+        )
+        known = weights[sites], onset, speed, isinstance(signal, str | None), resolve_device(device)
+        guesses = [
+            Case(metric, sites, series, *known, family, spacing)
+            for metric, spacing in ((metric, metric.spacing(sites)) for metric in metrics)
+            for family in families
+        ]
+        fit = search(guesses, whole_number("seed", seed), report)
+    return conclude(layout, fit, signal, record.date is not None)
+
+
+def _weights(space: Space, prior: Array | None) -> Reals:
+    belief, batch = prior_belief(space, prior)
+    if batch:
+        raise InputError(f"prior must have shape {space.shape}, without batch axes")
+    values, region = belief.weights
+    weights = (
+        region.spread(values.detach().exp(), space.shape, 0).double().numpy(force=True).ravel()
+    )
+    return weights / weights.sum()
+
+
+def _sharp(
+    record: Record,
+    space: Space,
+    signal: SignalLike,
+    onset: float,
+    speed: Any,
+    prior: Array | None,
+    *,
+    seed: int,
+    device: torch.device | str | None,
+    backend: Backend,
+    progress: bool,
+) -> Posterior:
+    """Frames from before the onset are not read; the others stay on their device unless given."""
+    frames: Frames = record.frames
+    stamps, target = record.times or [], None if device is None else resolve_device(device)
     tracker = SourceTracker(space, signal, prior, speed=speed, backend=backend)
-    order = sorted(range(len(stamps)), key=lambda k: real_number("each time", stamps[k]))
-    order = [index for index in order if stamps[index] >= onset]
+    order = [index for index in np.argsort(stamps).tolist() if stamps[index] >= onset]
     observed = False
     with progress_bar("frames", len(order), progress) as advance:
         for index in order:

@@ -32,7 +32,7 @@ class Trials:
     squared_error: Tensor
     """The squared Euclidean distance from the estimate to the source."""
     distance: Tensor
-    """The steps to the source from the site nearest the estimate."""
+    """To the source, from the site nearest the estimate."""
     variance: Tensor
     """The posterior variance at the end."""
     expected_loss: Tensor

@@ -11,6 +11,7 @@ from .belief import Belief, outlier_threshold, whole_shares
 from .cascade import draw_readings
 from .clock import BEFORE_ONSET, Clock
 from .devices import count_up_to, require_memory, to_widest
+from .irregular import posterior_class
 from .kernels import Backend
 from .kernels.keys import word
 from .kernels.regions import Region
@@ -18,6 +19,7 @@ from .kernels.specs import LARGEST_FLOAT32_RATIO, Balls, Draws, Evidence, Fields
 from .lattice import Lattice
 from .posterior import Posterior
 from .signals import Signal, log_ratios
+from .space import Space
 
 _WIDE_BYTES = 96  # a cell of the window, where readings are drawn and weighed apart
 _SOURCE_WORD = -2  # of a trial's stream; its frames take the words from 0 on
@@ -52,7 +54,7 @@ class Simulation:
 
     def __init__(
         self,
-        space: Lattice,
+        space: Space,
         signal: Signal,
         weights: Fields,
         device: torch.device,
@@ -69,12 +71,14 @@ class Simulation:
         self._before = self._totals.cumsum(0) - self._totals
 
         law = signal.law(space.shape, device)
-        self._law = law if law is not None and law.bound <= LARGEST_FLOAT32_RATIO else None
+        is_regular = isinstance(space, Lattice)
+        self._law = law if is_regular and law and law.bound <= LARGEST_FLOAT32_RATIO else None
         fine = values if self._law is None else values.float()
         self._belief = Belief(Fields(fine, self.candidates), values.new_zeros(len(fine), 1), fine)
         # Per-site distributions cannot be cut down to a window.
-        cells = Region.whole(space.shape) if law is None and signal.site_shape else self.candidates
-        self._clock, self._bytes = last.tick(speed), dict[int, int]()
+        has_window = is_regular and not (law is None and signal.site_shape)
+        cells = self.candidates if has_window else Region.whole(space.shape)
+        self._clock, self._bytes = last.tick(space, speed), dict[int, int]()
         self._window = self._widened(cells, self._clock.radius)
 
     @staticmethod
@@ -119,15 +123,15 @@ class Simulation:
             law = self._law._replace(terms=window.restrict(self._law.terms, space.shape))
             belief = batch.belief.advance(batch.rows, draws, law, self.kernels)
         model, state = (space, self.signal, self.speed), (clock, belief, self.backend)
-        posterior = Posterior(*model, torch.Size([count]), torch.float32, *state)
-        rows, later = torch.arange(count, device=self.device), clock.tick(self.speed)
+        posterior = posterior_class(space)(*model, torch.Size([count]), torch.float32, *state)
+        rows, later = torch.arange(count, device=self.device), clock.tick(space, self.speed)
         window = self._widened(window, later.radius - clock.radius)
         return posterior, Batch(
             *batch[:3], rows, batch.alive, belief, batch.frames + 1, later, window
         )
 
     def _widened(self, cells: Region, steps: int) -> Region:
-        for _ in range(min(steps, self.space.diameter)):
+        for _ in range(int(min(steps, self.space.diameter))):
             cells = cells.widen(self.space.shape, self.space.periodic)
         return cells
 

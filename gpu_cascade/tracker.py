@@ -1,6 +1,7 @@
 """The exact posterior over sources, one frame at a time."""
 
 from collections.abc import Mapping
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -12,12 +13,15 @@ from .belief import Belief, prior_belief, support
 from .clock import BEFORE_ONSET, Clock
 from .devices import Array, as_tensor, broadcasts, require_memory, to_widest
 from .errors import InputError, real_number, whole_number
+from .irregular import posterior_class
 from .kernels import Backend
 from .kernels.regions import Region
 from .kernels.specs import Domain, Evidence, Fields
-from .lattice import Lattice, as_lattice
+from .lattice import Lattice
 from .posterior import Posterior
 from .signals import SignalLike, as_signal, log_ratios
+from .space import Space, as_space
+from .spaces import MetricSpace
 
 STATE_FORMAT = 1
 
@@ -34,7 +38,7 @@ class SourceTracker:
 
     `prior` is a mask or weights, [*batch, *lattice]; None is uniform.
 
-    >>> from gpu_cascade import Bernoulli
+    >>> from gpu_cascade import Bernoulli, Lattice
     >>> tracker = SourceTracker(Lattice(5), Bernoulli(0.1, 0.9))
     >>> tracker.update(torch.tensor([0, 1, 0, 1, 0])).credible_set(0.9)
     tensor([False,  True, False,  True, False])
@@ -44,14 +48,14 @@ class SourceTracker:
 
     def __init__(
         self,
-        space: Lattice,
+        space: Space,
         signal: SignalLike,
         prior: Array | None = None,
         *,
         speed: float = 1.0,
         backend: Backend = "auto",
     ) -> None:
-        self.space, self.signal = space, as_signal(signal, as_lattice(space).shape)
+        self.space, self.signal = space, as_signal(signal, as_space(space).shape)
         self.speed, self.backend = real_number("speed", speed, 0), kernels.check(backend)
         self.posterior: Posterior | None = None
         """The result of the last update."""
@@ -91,7 +95,7 @@ class SourceTracker:
         self, belief: Belief, batch: torch.Size, clock: Clock, dtype: torch.dtype
     ) -> Posterior:
         self._belief, self._batch, self._clock = belief, batch, clock
-        self.posterior = Posterior(
+        self.posterior = posterior_class(self.space)(
             self.space, self.signal, self.speed, batch, dtype, clock, belief, self.backend
         )
         return self.posterior
@@ -103,7 +107,7 @@ class SourceTracker:
             raise InputError(f"time counts from the onset, so it cannot be {time:g}")
         if time <= last.time:
             raise InputError(f"frames must come in order, but time {time:g} follows {last.time:g}")
-        return last.tick(self.speed, float(time))
+        return last.tick(self.space, self.speed, float(time))
 
     def _broadcast(self, batch: torch.Size) -> Belief:
         """The prior, stretched over the first frame's batch."""
@@ -143,13 +147,16 @@ class SourceTracker:
         needed = {*self._settings(), *Clock._fields, "float64", *_STATE_FIELDS}
         if absent := sorted(needed - set(state)):
             raise InputError(f"the state lacks {', '.join(absent)}")
+        if "geometry" in state and "geometry" not in needed:
+            raise InputError("the state is not that of a tracker on a Lattice")
         for name, own in self._settings().items():
             if state[name] != own:
                 raise InputError(f"the state has {name} {state[name]}, but this tracker {own}")
 
+        radius = partial(whole_number, least=-1) if isinstance(self.space, Lattice) else real_number
         clock = Clock(
             real_number("the state's time", state["time"]),
-            *(whole_number(f"the state's {name}", state[name], -1) for name in Clock._fields[1:]),
+            *(radius(f"the state's {name}", state[name]) for name in Clock._fields[1:]),
         )
         fine, coarse, batch = self._load_weights(*(state[name] for name in _STATE_FIELDS))
         dtype = torch.float64 if state["float64"] else torch.float32
@@ -176,4 +183,5 @@ class SourceTracker:
         return Fields(fine, region), None if coarse is None else outlying, batch
 
     def _settings(self) -> dict[str, Any]:
-        return {"shape": self.space.shape, "periodic": self.space.periodic, "speed": self.speed}
+        own = {"shape": self.space.shape, "periodic": self.space.periodic, "speed": self.speed}
+        return own | self.space.settings() if isinstance(self.space, MetricSpace) else own

@@ -9,9 +9,17 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..files.tables import (
+    COMMENT,
+    SEPARATORS,
+    Table,
+    first_lines,
+    is_named,
+    read_table,
+    split_cells,
+)
 from ..graphs import Graph
 from .output import note
-from .tables import COMMENT, SEPARATORS, Table, first_lines, is_named, read_table, split_cells
 
 _ATTRIBUTES = re.compile(r" \{(?:.*'weight': ([^,}]+))?.*\}$", re.M)  # as networkx writes them
 _SAYS_DIRECTED = re.compile(r"^(# Directed|% asym)\b", re.M)

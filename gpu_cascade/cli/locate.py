@@ -1,89 +1,246 @@
 """`gpu-cascade locate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from ..errors import InputError
 from . import options
-from .output import counted, print_json, printable, sides
+from .output import as_cell, counted, point, print_json, print_table, printable, save_csv
+
+if TYPE_CHECKING:
+    from ..files.layouts import Layout
+    from ..files.records import Record
+    from ..outbreaks.answers import Outbreak, Range
+    from ..posterior import Posterior
 
 _LISTED = 8
+_KINDS = "detections", "counts", "readings"
 
 
 def locate(
     signals: Annotated[
-        Path, typer.Argument(help="A table of site, time and value, or a .npy stack of frames.")
+        Path, typer.Argument(help="A long or wide table, arrival times, or a .npy stack of frames.")
     ],
-    signal: options.SignalText,
-    onset: Annotated[str, typer.Option(help="When the cascade began: a time, or a date.")],
+    sites: Annotated[
+        Path | None, typer.Option(help="A table of site, and row and col, x and y, or lat and lon.")
+    ] = None,
+    edges: Annotated[
+        Path | None, typer.Option(help="A graph along which the cascade goes.")
+    ] = None,
+    lengths: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The edges' lengths. By default, 1.")
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="ROLE=NAME,...", help="As in site=town,value=cases.")
+    ] = None,
+    cumulative: Annotated[
+        bool | None, typer.Option("--cumulative/--new", help="Whether values are running totals.")
+    ] = None,
+    exposure: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="What counts grow with, such as people.")
+    ] = None,
+    signal: Annotated[
+        str | None,
+        typer.Option(metavar="NAME:NUMBERS", help=f"{options.SIGNAL_HELP} Or {', '.join(_KINDS)}."),
+    ] = None,
+    onset: Annotated[str | None, typer.Option(help="When it began: a time, or a date.")] = None,
     speed: Annotated[
-        str, typer.Option(help="Steps in one unit of time, or with dates in a day, as 0.5 or 1/7.")
-    ],
-    sites: Annotated[Path | None, typer.Option(help="A table of site, row and col.")] = None,
+        str | None,
+        typer.Option(help="Distance in one unit of time, or with dates in a day, as 0.5 or 1/7."),
+    ] = None,
+    front: Annotated[
+        Literal["auto", "soft", "sharp"],
+        typer.Option(help="auto is soft, unless the signal, onset and speed are all stated."),
+    ] = "auto",
+    round: Annotated[bool, typer.Option("--round", help="Round fronts on a lattice.")] = False,
     periodic: options.Periodic = False,
+    seed: options.Seed = 0,
     device: options.Device = None,
     backend: options.Backend = "auto",
     json: options.Json = False,
+    csv: options.Csv = None,
     plot: options.Plot = None,
 ) -> None:
-    """Find the source in recorded readings, given the signal, onset and speed."""
-    from .. import Lattice, recorded
-    from ..clock import radius_at
+    """Find the source in recorded readings. What is not stated is learnt or averaged out."""
+    from .. import Lattice, RoundLattice
     from ..devices import resolve_device
-    from ..signals import BadReading
-    from ..summaries import TIE
-    from .records import read_record
+    from ..outbreaks.answers import Outbreak
+    from ..recorded import locate_record
 
-    model, record = options.parse_signal(signal), read_record(signals, sites)
-    start, grid = record.parse_onset(onset), record.grid
-    space, pace = Lattice(grid.shape, periodic), options.parse_speed(speed)
-    try:
-        posterior = recorded.locate(
-            record.frames,
-            space,
-            signal=model,
-            onset=start,
-            speed=pace,
-            times=record.times,
-            prior=grid.mask(),
-            device=resolve_device(device),
-            backend=backend,
-        )
-    except BadReading as bad:
-        raise InputError(f"{record.origin(bad.place)}: the value {bad.value} {bad.cause}") from None
+    kind = signal and signal.strip().lower()
+    model = kind if kind is None or kind in _KINDS else options.parse_signal(kind)
+    pace = None if speed is None else options.parse_speed(speed)
 
-    radii = [radius_at(time - start, pace) for time in record.times if time >= start]
-    if radii[0] >= space.diameter > 0:
+    def lattice(shape: Any) -> Any:
+        return (RoundLattice if round else Lattice)(shape, periodic)
+
+    record, layout = _read(
+        signals, sites, edges, lengths, _parse_columns(columns), exposure, lattice
+    )
+    stated: dict[str, Any] = {
+        "signal": model,
+        "onset": onset,
+        "speed": pace,
+        "cumulative": cumulative,
+    }
+    where: dict[str, Any] = {"device": resolve_device(device), "backend": backend}
+    found = locate_record(record, layout, front, **stated, **where, seed=seed, progress=True)
+    answer = {"frames": len(record.times or [0])}
+    if not isinstance(found, Outbreak):
+        found, answer = _from_sharp(found, record, layout, record.parse_onset(onset))
+
+    answer = _answer(found) | answer
+    if json:
+        print_json(answer)
+    else:
+        _print_answer(answer, layout, record)
+    if csv:
+        table = found.table()
+        save_csv(table.assign(site=[as_cell(_label(name)) for name in table["site"]]), csv)
+    if plot:
+        from .maps import draw_map
+        from .plots import save
+
+        save(draw_map(record, found, printable(_label(found.estimate))), plot)
+
+
+def _parse_columns(text: str | None) -> dict[str, str]:
+    from ..files.columns import check_roles
+
+    pairs = [part.partition("=") for part in text.split(",")] if text else []
+    if not all(name for *_, name in pairs):
+        raise InputError(f"--columns must be like site=town,value=cases; got {text!r}")
+    return check_roles({role.strip().lower(): name for role, _, name in pairs})
+
+
+def _read(
+    signals: Path,
+    sites: Path | None,
+    edges: Path | None,
+    lengths: str | None,
+    named: dict[str, str],
+    exposure: str | None,
+    lattice: Any,
+) -> "tuple[Record, Layout]":
+    from ..files.layouts import read_layout
+    from ..files.records import Record, read_record, read_stack, site_exposure
+    from .networks import read_graph
+
+    if lengths and not edges:
+        raise InputError("--lengths needs --edges")
+    graph = read_graph(edges, rates=lengths) if edges else None
+    if signals.suffix.lower() == ".npy":
+        if edges and not sites:
+            raise InputError(
+                "a stack of frames on a graph needs --sites, in the order of its columns"
+            )
+        stack = read_stack(signals)
+        layout = read_layout(sites, named, graph, stack.shape[1:], lattice)
+        return Record(
+            signals, stack, range(len(stack)), None, site_exposure(layout, exposure)
+        ), layout
+    if not (sites or edges):
+        raise InputError("a table of readings needs --sites, a table of their places, or --edges")
+    layout = read_layout(sites, named, graph, lattice=lattice)
+    return read_record(signals, layout, named, exposure), layout
+
+
+def _from_sharp(
+    posterior: "Posterior", record: "Record", layout: "Layout", onset: float
+) -> "tuple[Outbreak, dict[str, Any]]":
+    import numpy as np
+
+    from ..outbreaks.answers import Outbreak, Range
+
+    space, times = layout.space, [time for time in record.times or () if time >= onset]
+    if (radius := space.radius_at(times[0] - onset, posterior.speed)) >= space.diameter > 0:
         raise InputError(
-            f"by the first frame the front has covered {radii[0]:,} steps, which is every site, "
+            f"by the first frame the front has covered {radius:,.0f} steps, which is every site, "
             "so the readings say nothing about the source; check --onset and --speed"
         )
+    start = Range.of(np.array([onset]), np.ones(1), record.date is not None)
+    speed = Range.of(np.array([posterior.speed]), np.ones(1))
+    found = Outbreak(layout, posterior.log_probs.cpu().double(), start, speed, posterior.signal)
+    return found, {"frames": len(times)}
 
-    inside = posterior.credible_set(0.9)
-    log_probs, order = posterior.log_probs[inside].sort(descending=True, stable=True)
-    credible = grid.names(inside.nonzero()[order].cpu().numpy())
-    best, tied = float(log_probs[0].exp()), int((log_probs >= log_probs[0] - TIE).sum())
-    mean, estimate = grid.position(posterior.mean.tolist()), printable(grid.label(credible[0]))
-    if tied > 1:
-        estimate += f" (one of {tied:,} sites that tie)"
-    if json:
-        answer = {"estimate": credible[0], "probability": best, "tied": tied, "mean": mean}
-        spread = {"variance": float(posterior.variance), "credible_set": credible}
-        print_json(answer | spread | {"frames": len(radii)})
+
+def _label(name: Any) -> str:
+    return name if isinstance(name, str) else point(name)
+
+
+def _moment(time: Any) -> Any:
+    return (
+        time if isinstance(time, float) else time.isoformat(" ", "minutes").removesuffix(" 00:00")
+    )
+
+
+def _answer(found: "Outbreak") -> dict[str, Any]:
+    def ends(each: "Range") -> dict[str, Any]:
+        return dict(zip(each._fields, map(_moment, each[:3]), strict=False))
+
+    return {
+        "estimate": found.estimate,
+        "probability": found.mode_probability,
+        "tied": found.tied,
+        "mean": None if found.mean is None else found.mean.tolist(),
+        "credible_set": found.credible_sites(),
+        "onset": ends(found.onset),
+        "speed": ends(found.speed),
+        "signal": _described(found.signal),
+        "cascade_probability": found.cascade_probability,
+        "history": [stage._replace(time=_moment(stage.time))._asdict() for stage in found.history],
+    }
+
+
+def _described(signal: Any) -> str:
+    if not hasattr(signal, "__dataclass_fields__"):
+        return str(signal)
+    values = ", ".join(f"{name}={value:.3g}" for name, value in vars(signal).items())
+    return f"{type(signal).__name__}({values})"
+
+
+def _print_answer(answer: dict[str, Any], layout: "Layout", record: "Record") -> None:
+    estimate, inside = printable(_label(answer["estimate"])), answer["credible_set"]
+    chance = answer["cascade_probability"]
+    if chance is not None and chance < 0.5:
+        print("No cascade is evident: these readings could well have nothing to do with place.\n")
+    if answer["tied"] > 1:
+        estimate += f" (one of {answer['tied']:,} sites that tie)"
+    print(f"Most probable source: {estimate}, with probability {answer['probability']:.3g}")
+    if answer["mean"] is not None:
+        place = (f"{axis} {x:.2f}" for axis, x in zip(layout.axes, answer["mean"], strict=True))
+        print(f"Posterior mean: {', '.join(place)}")
+    listed = ", ".join(printable(_label(name)) for name in inside[:_LISTED])
+    more = ", ..." * (len(inside) > _LISTED)
+    print(f"90% credible set, {counted(len(inside), 'site')}: {listed}{more}\n")
+    if chance is None:
+        print(f"Read {counted(answer['frames'], 'frame')}. The signal is {answer['signal']}.")
+        print("The probabilities hold only if the front is sharp; --front soft allows for error.")
     else:
-        labels = [printable(grid.label(name)) for name in credible[:_LISTED]]
-        listed = ", ".join(labels) + (", ..." if len(credible) > _LISTED else "")
-        place = ", ".join(f"{axis} {x:.2f}" for axis, x in zip(grid.axes, mean, strict=True))
-        print(f"Most probable source: {estimate}, with probability {best:.3g}")
-        print(f"Posterior mean: {place}")
-        print(f"90% credible set, {counted(len(credible), 'site')}: {listed}\n")
-        frames = counted(len(record.times), "frame")
-        print(f"Read {len(radii):,} of {frames} on {sides(grid.shape)} cells.")
-        print(f"The model: {model}, and a radius that grows from {radii[0]} to {radii[-1]}.")
-        print("The probabilities hold only if that model is right.")
-    if plot:
-        from .plots import draw_map, save
+        _print_model(answer, layout, record)
 
-        save(draw_map(record, posterior, estimate), plot)
+
+def _print_model(answer: dict[str, Any], layout: "Layout", record: "Record") -> None:
+    unit = "km" if "lat" in layout.axes else "units of x and y" if "x" in layout.axes else "cells"
+    unit = "distance along edges" if hasattr(layout.space, "graph") else unit
+    period, chance = "day" if record.date else "unit of time", answer["cascade_probability"]
+    print(f"Onset: {_range(answer['onset'], '.10g', 2)}")
+    print(f"Speed, in {unit} a {period}: {_range(answer['speed'], '.3g', 12)}")
+    print(f"Signal: {answer['signal']}")
+    print(f"Probability of a cascade: {'over 0.99' if chance > 0.99 else f'{chance:.2g}'}\n")
+    rows = (
+        [_number(time, ".10g", 9), printable(_label(site)), f"{probability:.3g}", f"{size:,}"]
+        for time, site, probability, size in map(dict.values, answer["history"])
+    )
+    print_table(["readings up to", "most probable", "probability", "90% set"], rows)
+
+
+def _number(value: Any, style: str, decimals: int) -> str:
+    return value if isinstance(value, str) else format(float(f"{value:.{decimals}f}"), style)
+
+
+def _range(ends: dict[str, Any], style: str, decimals: int) -> str:
+    median, low, high = (_number(value, style, decimals) for value in ends.values())
+    return median if low == high else f"{median} (90%: {low} to {high})"

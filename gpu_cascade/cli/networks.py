@@ -10,10 +10,10 @@ from typing import Any
 from unicodedata import normalize
 
 from ..errors import DirectedWarning, InputError
+from ..files.tables import first_lines, read_text
 from ..graphs import Graph
 from .edgelists import read_edge_list
 from .output import note
-from .tables import first_lines, read_text
 
 _FORMATS = {  # name -> suffixes, and how a line near the top begins
     "Matrix Market": ((".mtx",), r"%%?MatrixMarket"),

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from ..errors import InputError
+from ..files.tables import COMMENT, SEPARATORS, Table, first_lines, is_named, read_text, split_cells
 from ..graphs import Graph
 from .output import note
-from .tables import COMMENT, SEPARATORS, Table, first_lines, is_named, read_text, split_cells
 
 _NODE = r"(node|id|name|label|vertex|user|infected|protected|unknown|suspect)s?(id|name|node)?s?"
 _WEIGHT = r"(weight|prior|prob|probability|probabilitie)s?"

@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from ..cascade import Cascade
-from ..posterior import Posterior
 from ..results import Trials
 from ..tracker import SourceTracker
 from .output import counted
@@ -21,11 +19,8 @@ from .output import counted
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .records import Record
-
 MARK = "#e8002d"
 _MOST_COLUMNS = 5
-_ZOOM_MARGIN = 6
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -49,13 +44,10 @@ def _xy(place: Sequence[float]) -> tuple[float, float]:
     return column, row
 
 
-def _show(axes: Axes, image: NDArray[Any], corner: Sequence[int] = (0,), **style: Any) -> AxesImage:
-    (left, top), (rows, columns) = _xy(corner), image.shape
-    extent = left - 0.5, left + columns - 0.5, top + rows - 0.5, top - 0.5
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-    aspect = "equal" if max(image.shape) < 10 * min(image.shape) else "auto"
-    return axes.imshow(image, extent=extent, aspect=aspect, **style)  # type: ignore[arg-type]
+def _show(axes: Axes, image: NDArray[Any], **style: Any) -> None:
+    axes.imshow(
+        image, aspect="equal" if max(image.shape) < 10 * min(image.shape) else "auto", **style
+    )
 
 
 def _ring(axes: Axes, place: Sequence[float], label: str) -> None:
@@ -123,51 +115,4 @@ def draw_sweep(table: "pd.DataFrame", varied: list[str]) -> Figure:
     panels[0].set_yticks(table.index, labels, parse_math=False)
     panels[0].set_ylim(len(table) - 0.5, -0.5)
     figure.suptitle("By " + ", ".join(varied).replace("_", " "))
-    return figure
-
-
-def _mean_readings(record: "Record") -> NDArray[Any]:
-    total, count = np.zeros((2, *record.grid.shape))
-    for index in range(len(record.times)):
-        frame = np.asarray(record.frames[index], float)
-        total += np.where(np.isfinite(frame), frame, 0)
-        count += np.isfinite(frame)
-    return np.ma.divide(_flat(total), _flat(count))
-
-
-def draw_map(record: "Record", posterior: Posterior, name: str) -> Figure:
-    """All the readings, beside the posterior around its credible set."""
-    grid, figure = record.grid, new_figure(12, 4.9)
-    whole, near = figure.subplots(1, 2, width_ratios=[2, 1])
-    readings = _show(
-        whole, _mean_readings(record), grid.corner, cmap="viridis", interpolation="nearest"
-    )
-    figure.colorbar(readings, location="bottom", shrink=0.5, label="mean reading (white: none)")
-    probs = _show(near, _flat(posterior.probs.cpu()), grid.corner, cmap="Blues", vmin=0)
-    figure.colorbar(probs, location="bottom", shrink=0.9, label="probability of being the source")
-
-    inside = np.argwhere(_flat(posterior.credible_set(0.9).cpu()))[:, ::-1] + _xy(grid.corner)
-    near.plot(
-        *inside.T,
-        ".",
-        color="orange",
-        markersize=6 if len(inside) < 300 else 1,
-        label="90% credible set",
-    )
-    low, high = inside.min(0) - _ZOOM_MARGIN - 0.5, inside.max(0) + _ZOOM_MARGIN + 0.5
-    left, right, bottom, top = probs.get_extent()
-    near.set(
-        xlim=(max(low[0], left), min(high[0], right)), ylim=(min(high[1], bottom), max(low[1], top))
-    )
-    for axes in (whole, near):
-        _ring(axes, grid.position(posterior.mode.tolist()), "most probable")
-        axes.set(xlabel="col", ylabel="row")
-        axes.yaxis.set_visible(len(grid.shape) > 1)
-        if grid.north_is_up:
-            axes.invert_yaxis()
-    layers = ", all layers together" if len(grid.shape) == 3 else ""
-    whole.set_title(f"Readings{layers}", fontsize="medium")
-    near.set_title(f"Posterior, close up{layers}", fontsize="medium")
-    figure.legend(handles=near.lines, loc="lower left", frameon=False, markerscale=0.8)
-    figure.suptitle(f"Most probable source under the stated model: {name}", parse_math=False)
     return figure

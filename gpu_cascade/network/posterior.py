@@ -175,7 +175,7 @@ class _Visits:
         return np.reshape(list(each(count, self._groups)), self._shape)
 
     def probs(self, counts: Reals, spare: float = 1) -> Reals:
-        """From [snapshots, ..., nodes]. A spare visit shared by the prior keeps any from being 0."""
+        """From [snapshots, ..., nodes]. A spare visit, shared by the prior, keeps all above 0."""
         tried = np.where(self._tried > 0, self._tried, 1)
         logs = np.log(counts / tried + spare).sum(0) + xlogy(1, self._prior)
         weights = np.exp(logs - logs.max(-1, keepdims=True))

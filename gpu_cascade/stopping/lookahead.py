@@ -44,6 +44,6 @@ class LookaheadRule(BuiltIn):
         loss = posterior.expected_loss(self.objective).reshape(-1)
         hopeless = self.site_cost * posterior.affected_by(end).reshape(-1) >= loss
         bits = loss.float().contiguous().view(torch.int32).long()
-        keys = word(trial_keys(self.seed, bits), posterior.radius)
+        keys = word(trial_keys(self.seed, bits), int(posterior.radius))
         futures = Futures(due, end, self.site_cost, self.objective, self.rollouts)
         return (futures.extra_cost(posterior, ~hopeless, keys) >= 0).reshape(posterior.batch_shape)

@@ -5,7 +5,8 @@ import gzip
 import re
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from io import BytesIO
 from itertools import islice, product
 from pathlib import Path
@@ -79,7 +80,7 @@ class Table:
 
     def __init__(
         self,
-        path: Path,
+        path: Path | str,
         text: str,
         skipped: int,
         separator: str,
@@ -101,35 +102,34 @@ class Table:
         except pd.errors.ParserError as error:
             cause = str(error).rpartition("error: ")[2].strip()
             raise InputError(f"{path}: {cause}; look for a stray separator or quote") from None
-        cells = cells.apply(_tidy)
-        headings = [*names, *range(cells.shape[1])] if names else cells.iloc[0].str.lower()
-        cells.columns, cells.index = pd.Index(headings[: cells.shape[1]]), cells.index + skipped + 1
-        is_header = (cells == cells.iloc[0].tolist()).all(axis=1) & (not names)  # files get joined
-        self._rows = cells[(cells != "").any(axis=1) & ~is_header]
-        self.lines: NDArray[np.int64] = self._rows.index.to_numpy()
-        if not len(self.lines):
+        codes, self._texts = _tidy(cells)
+        self._headings = list(self._texts[codes[0]])
+        given = [*names, *map(str, cells.columns)] if names else map(str.lower, self._headings)
+        self.names = list(given)[: codes.shape[1]]
+        is_empty = (self._texts == "")[codes]
+        is_header = (codes == codes[0]).all(1) & (not names)  # files get joined
+        rows = np.flatnonzero(~(is_empty.all(1) | is_header))
+        self._codes, self.lines = codes[rows], rows + skipped + 1
+        if not len(rows):
             raise InputError(f"{path} has no rows below its header")
-        is_short = (self._rows == "").any(axis=1)
-        if separator == " " and cells.shape[1] > needed and is_short.any():  # gaps shift the rest
-            raise InputError(f"{path}, line {is_short.idxmax()} has too few cells in its row")
-
-    @property
-    def names(self) -> list[str]:
-        return list(map(str, self._rows.columns))
+        is_short = is_empty[rows].any(1)
+        if separator == " " and codes.shape[1] > needed and is_short.any():  # gaps shift the rest
+            line = self.lines[is_short.argmax()]
+            raise InputError(f"{path}, line {line} has too few cells in its row")
 
     def __contains__(self, name: str) -> bool:
-        return name in self._rows.columns
+        return name in self.names
 
     def distinct(self, name: str) -> tuple[NDArray[Any], "pd.Index[str]"]:
         """A column as a code for each row, and the text that each code stands for."""
-        if (count := list(self._rows.columns).count(name)) != 1:
+        if (count := self.names.count(name)) != 1:
             raise InputError(f"{self.path} has {count} columns named {name}")
-        codes, used = pd.factorize(self._rows[name].cat.codes)
-        return codes, self._rows[name].cat.categories[used]
+        codes, used = pd.factorize(self._codes[:, self.names.index(name)])
+        return codes, self._texts[used]
 
     def text(self, name: str) -> "pd.Series[str]":
         codes, cells = self.distinct(name)
-        return pd.Series(cells[codes], self._rows.index)
+        return pd.Series(cells[codes])
 
     def refuse(self, wrong: Any, name: str, complaint: str) -> None:
         """Complain about the first row that is marked wrong, if any is."""
@@ -161,24 +161,49 @@ class Table:
         )
         return values[codes]
 
-    def times(self, name: str) -> tuple[NDArray[np.float64], bool]:
+    def times(self, name: str, may_miss: bool = False) -> tuple[NDArray[np.float64], bool]:
         """A column of numbers or of dates, which become days since 1970; and whether of dates."""
-        self.refuse(self.text(name).str.lower().isin(_MISSING), name, "is missing")
         codes, cells = self.distinct(name)
-        if not looks_like_dates(list(cells)):
+        is_missing = cells.str.lower().isin(_MISSING)
+        self.refuse(is_missing[codes] & (not may_miss or is_missing.all()), name, "is missing")
+        if not looks_like_dates(list(cells[~is_missing])):
             values = self.numbers(name)
             self.refuse(np.isinf(values), name, "is not finite")
             return values, False
-        days, complaint = parse_dates(list(cells))
-        self.refuse(np.isnan(days)[codes], name, complaint)
+        days = np.full(len(cells), np.nan)
+        days[~is_missing], complaint = parse_dates(list(cells[~is_missing]))
+        self.refuse((np.isnan(days) & ~is_missing)[codes], name, complaint)
         return days[codes], True
 
+    def rename(self, names: Mapping[str, str]) -> None:
+        """A column that had one of the new names gives way."""
+        displaced = {name: f"{name} (not used)" for name in names.values()}
+        self.names = [(displaced | dict(names)).get(name, name) for name in self.names]
 
-def _tidy(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """Trim and normalise each distinct cell once. Cells that a short row lacks are empty."""
-    codes, distinct = column.fillna("").factorize()
-    merged, cells = pd.Index(distinct, dtype=str).str.strip().str.normalize("NFC").factorize()
-    return pd.Series(pd.Categorical.from_codes(merged[codes], pd.Index(cells), validate=False))
+    def others(self, *names: str) -> tuple[list[str], "Table"]:
+        """The other headings as written, and their cells, row by row, as one column `value`."""
+        is_filled = (self._texts != "")[self._codes].any(0)
+        kept = [k for k, x in enumerate(self.names) if x not in names and (x or is_filled[k])]
+        cells = copy(self)
+        cells.names, cells.lines = ["value"], self.lines.repeat(len(kept))
+        cells._codes = self._codes[:, kept].reshape(-1, 1)
+        return [self._headings[k] for k in kept], cells
+
+
+def _tidy(cells: pd.DataFrame) -> tuple[NDArray[Any], "pd.Index[str]"]:
+    """Codes, and each distinct cell trimmed and normalised. Cells that a row lacks are empty."""
+    codes, distinct = pd.factorize(cells.to_numpy(object).ravel("F"))
+    every = pd.Index([*distinct, ""], dtype=str)
+    merged, texts = every.str.strip().str.normalize("NFC").factorize()
+    return merged[codes].reshape(cells.shape, order="F"), pd.Index(texts)
+
+
+def parse_times(cells: list[str]) -> tuple[NDArray[np.float64], bool, str]:
+    """Numbers or dates with NaN for the others, whether they are dates, and what is wrong."""
+    if cells and looks_like_dates(cells):
+        days, complaint = parse_dates(cells)
+        return days, True, complaint
+    return pd.to_numeric(pd.Series(cells), errors="coerce").to_numpy(float), False, "is not a time"
 
 
 def has_offset(cell: str) -> bool:

@@ -1,0 +1,1 @@
+"""Tables of sites and readings, from files or pandas frames."""

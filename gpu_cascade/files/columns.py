@@ -1,0 +1,81 @@
+"""Which column of a table plays which role."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..errors import InputError
+from .tables import SEPARATORS, Table, first_lines, is_named, read_text, split_cells
+
+Source = Path | pd.DataFrame
+
+_USUAL = {  # the other names of each role, which count only if just one column has one
+    "site": "siteid|location|place|station|id|node",
+    "time": "date|day|year|week|month|timestamp|datetime|arrival|arrivaltime",
+    "value": "count|cases|reading|detected|signal",
+    "layer": "layer",
+    "row": "row",
+    "col": "column",
+    "x": "x(km|m)|easting",
+    "y": "y(km|m)|northing",
+    "lat": "latitude",
+    "lon": "long|lng|longitude",
+}
+
+
+def check_roles(columns: Mapping[str, str] | None) -> dict[str, str]:
+    if stray := sorted(set(columns or ()) - set(_USUAL)):
+        raise InputError(f"a column's role must be one of {', '.join(_USUAL)}; got {stray[0]!r}")
+    return {role: str(name).strip().lower() for role, name in (columns or {}).items()}
+
+
+def open_table(
+    source: Source, what: str, forms: Sequence[Sequence[str]], named: Mapping[str, str]
+) -> Table:
+    """Below the first header that has all the roles of the first form possible. Roles name columns.
+
+    `what` stands for a pandas frame in messages, and its index is a column if it says anything.
+    """
+    if isinstance(source, pd.DataFrame):
+        label: Any = what
+        has_roles = {"site", "time"} & set(_roles(list(map(str, source.columns)), named))
+        labels = [name or _unnamed(source.index) for name in source.index.names]
+        text = source.to_csv(index=any(source.index.names) or not has_roles, index_label=labels)
+    else:
+        label, text = source, read_text(source)
+    headers = [
+        (number, separator, _roles(cells, named))
+        for (number, line), separator in product(enumerate(first_lines(text)), SEPARATORS)
+        if len(cells := split_cells(line, separator)) > 1 or separator == ","
+    ]
+    for form, (number, separator, roles) in product(forms, headers):
+        if set(form) <= set(roles) and (separator != " " or len(form) > 1):
+            table = Table(label, text, number, separator, len(form))
+            table.rename({name: role for role, name in roles.items()})
+            return table
+    lacking = min(
+        ([x for x in forms[0] if x not in roles] for *_, roles in headers),
+        key=len,
+        default=forms[0],
+    )
+    raise InputError(
+        f"{label} needs a header line with the columns {', '.join(forms[0])}; it lacks "
+        f"{', '.join(named.get(role, role) for role in lacking)}. --columns names others"
+    )
+
+
+def _unnamed(index: "pd.Index[Any]") -> str:
+    return "time" if index.dtype.kind in "iufM" else "site"
+
+
+def _roles(cells: list[str], named: Mapping[str, str]) -> dict[str, str]:
+    names, found = [cell.lower() for cell in cells], {}
+    for role, usual in _USUAL.items():
+        exact = [name for name in names if name == named.get(role, role)]
+        alike = [name for name in names if is_named(usual, name) and name not in named.values()]
+        if exact or (role not in named and len(alike) == 1):
+            found[role] = (exact or alike)[0]
+    return found

@@ -1,0 +1,93 @@
+"""Groups of nearby sites that are taken to be reached together, and that stand for their sources.
+
+Near the likely source each site is its own cell, and further out cells grow with the distance. So
+the work after grouping does not depend on the number of sites.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..kernels.graphs.arcs import Integers, Reals
+from ..metrics import Metric
+
+_SCALE, _HOT = 8, 2  # from one size of cell to the next in a scan, and the cells kept at each
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """`sites` are the metric's numbers; seeds are places among them."""
+
+    metric: Metric
+    sites: Integers
+    seeds: Integers
+
+    @cached_property
+    def _nearest(self) -> tuple[Integers, Reals]:
+        if len(self.seeds) == len(self.sites):
+            return self.seeds, np.zeros(len(self.seeds))
+        owners, gaps = self.metric.nearest(self.sites[self.seeds], self.sites)
+        owners[self.seeds], gaps[self.seeds] = np.arange(len(self.seeds)), 0
+        return np.where(gaps < np.inf, owners, len(self.seeds)), np.where(gaps < np.inf, gaps, 0)
+
+    @property
+    def owners(self) -> Integers:
+        """By site. Those with no path to any seed share one more cell, the last."""
+        return self._nearest[0]
+
+    @cached_property
+    def sizes(self) -> Integers:
+        return np.bincount(self.owners)
+
+    def sums(self, fields: Any) -> Reals:
+        """[rows, sites] -> [cells, rows]."""
+        count = len(self.owners)
+        members = sparse.csc_array((np.ones(count), self.owners, np.arange(count + 1)))
+        return np.stack([members @ field for field in fields], 1)
+
+    @cached_property
+    def distances(self) -> Reals:
+        """[cells, cells]: between typical members."""
+        seeds, reach = (
+            self.sites[self.seeds],
+            np.bincount(self.owners, self._nearest[1]) / self.sizes,
+        )
+        between = np.pad(
+            self.metric.between(seeds, seeds), (0, len(reach) - len(seeds)), constant_values=np.inf
+        )
+        return np.sqrt(between**2 + reach**2 + reach[:, None] ** 2)
+
+    @cached_property
+    def bearings(self) -> Reals:
+        return self.metric.bearings(self.sites[self.seeds])
+
+    def travel(self, wind: tuple[float, ...]) -> Reals:
+        """The distances, each less by the share of the `wind` that blows along it."""
+        return (
+            self.distances * (1 - np.tensordot(wind, self.bearings, 1))
+            if any(wind)
+            else self.distances
+        )
+
+
+def around(metric: Metric, sites: Integers, foci: Integers, count: int, lots: Reals) -> Cells:
+    """About `count` cells. The k-th nearest site to a focus is a seed with a chance like 1 / k."""
+    if len(sites) <= count:
+        return Cells(metric, sites, np.arange(len(sites)))
+    ranks = np.empty(len(sites))
+    gaps = metric.nearest(np.unique(sites[foci]), sites)[1]
+    ranks[np.lexsort((lots, gaps))] = np.arange(len(sites))
+    return Cells(metric, sites, np.sort(np.argpartition(ranks * lots, count)[:count]))
+
+
+def hot_spots(metric: Metric, sites: Integers, curves: Any, lots: Reals) -> Integers:
+    """The places with the most evidence of arrival, among cells of each size in turn."""
+    found, size = [np.argsort(-curves.max(0))[:_HOT]], _SCALE
+    while len(sites) > 10 * size and len(seeds := np.flatnonzero(lots * size < 1)):
+        evidence = Cells(metric, sites, seeds).sums(curves)[: len(seeds)].max(1)
+        found.append(seeds[np.argsort(-evidence)[:_HOT]])
+        size *= _SCALE
+    return np.concatenate(found)

@@ -1,0 +1,190 @@
+"""From the frames as given to a series, and the laws that its readings may have."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol
+
+import numpy as np
+import torch
+
+from .. import kernels
+from ..devices import CPU, Array, as_tensor, broadcasts, require_memory
+from ..errors import InputError, one_of
+from ..kernels.graphs.arcs import Integers, Reals
+from ..signals import BadReading, Poisson, Signal, as_signal, log_ratios
+from ..space import Space
+from .families import Arrivals, Counts, Detections, Family, Ratios, Readings
+from .series import MOST_BINS, Series, step_of
+from .totals import check_not_cumulative, increments
+
+Kind = Literal["detections", "counts", "readings", "arrivals"]
+
+_READING_BYTES, _TOTAL_BYTES = 10, 64  # and where running totals are taken apart
+_WIDE_UP_TO = 2**25  # readings kept in float64
+
+
+class Frames(Protocol):
+    """A list of frames, or anything else that gives them by number."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Array: ...
+
+
+def flat(name: str, frame: Any, space: Space) -> Reals:
+    tensor = as_tensor(name, frame)
+    if tuple(tensor.shape) != space.shape:
+        raise InputError(f"{name} must have shape {space.shape}, got {tuple(tensor.shape)}")
+    return tensor.detach().cpu().double().numpy().ravel()
+
+
+def arrival_series(arrivals: Reals) -> tuple[Series, list[Family]]:
+    """From a time for each site, NaN where none was reported."""
+    is_reported = np.isfinite(arrivals)
+    times = np.unique(arrivals[is_reported])
+    if not len(times):
+        raise InputError("no site has an arrival time")
+    if len(times) > MOST_BINS:
+        ranks = np.geomspace(1, len(times), MOST_BINS).round().astype(int)  # the first tell most
+        times = times[np.unique(ranks) - 1]
+    require_memory(
+        f"the arrivals at {len(arrivals):,} sites", _READING_BYTES * len(arrivals) * len(times)
+    )
+    firsts, frames = times.searchsorted(arrivals), np.arange(len(times))[:, None]
+    values = np.add(frames >= firsts, frames == firsts, dtype=np.float32)
+    values[:, ~is_reported] = np.nan
+    values[-1, ~is_reported] = -1
+    return Series(values, times, np.ones((1, 1))), [Arrivals()]
+
+
+class Intake:
+    """Some frames of a space, in order of time, at the sites that matter."""
+
+    def __init__(
+        self, frames: Frames, order: Sequence[int], times: Reals, space: Space, is_suspect: Any
+    ) -> None:
+        self.frames, self.order, self.times, self.space = frames, order, times, space
+        require_memory(
+            f"{len(order):,} frames", _READING_BYTES * len(order) * int(is_suspect.sum())
+        )
+        is_used = is_suspect.copy()
+        for index in () if is_used.all() else order:
+            is_used |= ~np.isnan(self._first(as_tensor("each frame", frames[index])))
+        self.sites: Integers = np.flatnonzero(is_used)
+
+    def read(
+        self, signal: Any, cumulative: bool | None, exposure: Any
+    ) -> tuple[Series, list[Family]]:
+        """`signal` is stated, or a kind of reading, or None to tell that from the values."""
+        is_stated = not isinstance(signal, str | None)
+        stated = as_signal(signal, self.space.shape) if is_stated else None
+        if stated is not None and not (isinstance(stated, Poisson) and not stated.site_shape):
+            if cumulative or exposure is not None:
+                raise InputError("cumulative values and exposure need counts, or a Poisson signal")
+            values = self._gather(lambda index: self._ratios(stated, index))
+            return Series(values, self.times, np.ones((1, 1))), [Ratios()]
+
+        values = self._gather(lambda index: flat("each frame", self.frames[index], self.space))
+        self._refuse(np.isinf, values, "is infinite; use NaN for a site that was not observed")
+        series = Series(values, self.times, self._exposure(exposure, values))
+        sample = series.at(series.sample(np.random.default_rng(0)))
+        kind = "counts" if stated else _tell_kind(values, cumulative or exposure is not None)
+        kind = one_of("signal", signal, Kind) if isinstance(signal, str) else kind
+        if kind == "detections":
+            self._refuse(lambda x: (x < 0) | (x > 1) | (x % 1 > 0), values, "is not 0 or 1")
+        elif kind == "counts":
+            self._refuse(lambda x: x % 1 > 0, values, "is not a count")
+        if cumulative is None and kind != "detections":
+            check_not_cumulative(sample.values)
+        series = self._as_rates(series, kind, bool(cumulative), stated is not None)
+        if stated:
+            return series, [Counts(*map(float, stated.parameters))]
+        return series, _guesses(kind, series.at(series.sample(np.random.default_rng(0))))
+
+    def _as_rates(self, series: Series, kind: str, cumulative: bool, is_stated: bool) -> Series:
+        """Counts go with their exposure and the time they took; others are divided by those."""
+        values, exposure, step = series.values, series.exposure, step_of(self.times)
+        if kind == "detections" and (cumulative or exposure.size > 1):
+            raise InputError("cumulative values and exposure do not go with detections")
+        if cumulative:
+            self._refuse(lambda x: x < 0, values, "is a negative total")
+            require_memory("taking the running totals apart", _TOTAL_BYTES * values.size)
+            values, spans = increments(values, self.times)
+            exposure = exposure * (spans / step)
+        elif kind == "counts":
+            values[values < 0] = np.nan  # a correction says nothing of that day
+            spans = np.diff(self.times, prepend=self.times[0] - step)[:, None] / step
+            exposure = exposure if is_stated or np.allclose(spans, 1) else exposure * spans
+        if kind == "readings" and exposure.size > 1:
+            values, exposure = values / exposure, np.ones((1, 1))
+        return Series(values, self.times, exposure)
+
+    def _gather(self, read: Any) -> Any:
+        shape = len(self.order), len(self.sites)
+        require_memory(f"{shape[0]:,} frames", _READING_BYTES * shape[0] * shape[1])
+        values = np.empty(shape, float if shape[0] * shape[1] <= _WIDE_UP_TO else np.float32)
+        for row, index in zip(values, self.order, strict=True):
+            row[:] = read(index)[self.sites if shape[1] < self.space.size else slice(None)]
+        if all(np.isnan(row).all() for row in values):
+            raise InputError("there are no readings")
+        return values
+
+    def _first(self, frame: torch.Tensor) -> Reals:
+        """One number a site, where a reading has several."""
+        rest = (0,) * max(frame.ndim - self.space.ndim, 0)
+        return flat("each frame", frame[..., *rest], self.space)
+
+    def _ratios(self, signal: Signal, index: int) -> Reals:
+        frame = as_tensor("each frame", self.frames[index]).detach().cpu().double()
+        is_missing, quadratic = (
+            np.isnan(self._first(frame)),
+            signal.quadratic(self.space.shape, CPU),
+        )
+        try:
+            ratios, _ = log_ratios(
+                signal, frame, signal.statistic(frame), quadratic, self.space.size, kernels.plain
+            )
+        except BadReading as bad:
+            raise BadReading(bad.value, (index, *bad.place), bad.cause) from None
+        return np.where(is_missing, np.nan, ratios[0].numpy(force=True))
+
+    def _exposure(self, exposure: Any, values: Any) -> Reals:
+        if exposure is None:
+            return np.ones((1, 1))
+        if isinstance(exposure, list | tuple | np.ndarray | torch.Tensor | int | float):
+            given, whole = as_tensor("exposure", exposure), (len(self.frames), *self.space.shape)
+            if not broadcasts(given.shape, whole):
+                raise InputError(f"exposure must broadcast to {whole}, got {tuple(given.shape)}")
+            exposure = given.expand(whole if given.ndim == len(whole) else (1, *whole[1:]))
+        order = self.order if len(exposure) > 1 else [0]
+        found = np.stack([flat("exposure", exposure[k], self.space)[self.sites] for k in order])
+        is_usable = np.isfinite(found) & (found > 0)
+        if (~is_usable & (values != 0) & ~np.isnan(values)).any():
+            raise InputError("exposure must be above 0 wherever a reading is not 0")
+        values[~np.broadcast_to(is_usable, values.shape)] = np.nan
+        return np.where(is_usable, found, 1)
+
+    def _refuse(self, is_wrong: Any, values: Any, cause: str) -> None:
+        for index, row in zip(self.order, values, strict=True):
+            if (wrong := is_wrong(row)).any():
+                site = np.unravel_index(self.sites[wrong.argmax()], self.space.shape)
+                raise BadReading(f"{row[wrong.argmax()]:.7g}", (index, *map(int, site)), cause)
+
+
+def _tell_kind(values: Any, is_counted: bool) -> str:
+    """Whole numbers are counts, unless many are negative or they vary much less than counts do."""
+    if any((row % 1 > 0).any() for row in values):
+        return "readings"
+    if is_counted:
+        return "counts"
+    if not any(((row < 0) | (row > 1)).any() for row in values):
+        return "detections"
+    some = values[:, :: values.size // 10**6 + 1].astype(float)
+    some = some[~np.isnan(some)]
+    return "counts" if (some < 0).mean() < 0.05 and 2 * some.var() > some.mean() else "readings"
+
+
+def _guesses(kind: str, sample: Series) -> list[Family]:
+    """Where fitting starts. A continuous reading may rise or fall on arrival."""
+    _, values, exposure = sample.observed()
+    if kind == "readings":
+        return [Readings.guess(values, sign) for sign in (1, -1)]
+    return [Detections.guess(values) if kind == "detections" else Counts.guess(values, exposure)]
