@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import KDTree
+
+from gpu_cascade import Lattice, Network, Sites
 
 SIDE, FRAMES = 41, 16
 FAMILIES = "random SI", "long jumps", "wind", "late start", "70% missing", "overdispersed"
@@ -74,3 +77,29 @@ def _first_excess(signs: np.ndarray, seen: np.ndarray, false_rate: float) -> int
     expected = false_rate * seen.sum(1)
     is_clear = signs.sum(1) > expected + 3 * np.sqrt(expected)
     return int(is_clear.argmax()) if is_clear.any() else len(signs) - 1
+
+
+def large(kind: str, seed: int = 0) -> tuple[np.ndarray, Any, int]:
+    """Frames of noisy readings on a big space, that space, and the source's number."""
+    random = np.random.default_rng(seed)
+    if kind == "lattice":
+        space, frames = Lattice((1000, 1000)), 100
+        source = int(random.integers(space.size))
+        gaps = np.indices(space.shape).reshape(2, -1).T - np.unravel_index(source, space.shape)
+        arrivals = 10 + np.linalg.norm(gaps, axis=1) / 3 * random.lognormal(0, 0.1, space.size)
+    else:
+        count, frames = (20_000 if kind == "sites" else 100_000), 40
+        points, source = random.random((count, 2)), int(random.integers(count))
+        ends = KDTree(points).query(points, 6)[1][:, 1:]
+        ends = random.integers(count, size=(count, 2)) if kind == "random graph" else ends
+        starts = np.arange(count).repeat(ends.shape[1])
+        edges = sparse.csr_array(
+            (random.exponential(size=ends.size), (starts, ends.ravel())), (count, count)
+        )
+        arrivals = dijkstra(edges, directed=False, indices=source)
+        arrivals = 5 + 35 * arrivals / np.quantile(arrivals, 0.3, method="lower")
+        space = Sites(points) if kind == "sites" else Network(edges + edges.T)
+    values = random.standard_normal((frames, space.size), np.float32)
+    for time, frame in enumerate(values):
+        frame += 1.5 * (arrivals <= time)
+    return values.reshape(frames, *space.shape), space, source

@@ -111,9 +111,8 @@ def draw_readings(space: Space, signal: Signal, draws: Draws, chosen: Kernels) -
             values = chosen.draw(draws, law._replace(terms=terms))
         else:  # the same noise, under the law from before arrival and that from after
             laws = (law._replace(terms=terms[[k, k, 2 + k, 2 + k, 4, 5, 6]]) for k in (1, 0))
-            values = torch.where(
-                affected, *(chosen.draw(draws._replace(radius=0), x) for x in laws)
-            )
+            after, before = (chosen.draw(draws._replace(radius=0), x) for x in laws)
+            values = torch.where(affected, after, before)
         return origin + scale * values.to(scale.dtype)
 
     affected = within(draws) if affected is None else affected

@@ -41,7 +41,7 @@ class Points:
 
     coordinates: Reals
     norm: int = 2
-    periods: tuple[int, ...] | None = None
+    periods: Any = None
     globe: bool = False
 
     @cached_property

@@ -80,8 +80,18 @@ def locate(
         record = _from_arrays(frames, times, signal == "arrivals", site_exposure(layout, column))
     if exposure is not None and column is None:
         record = replace(record, exposure=exposure)
-    model = {"signal": signal, "onset": onset, "speed": speed, "cumulative": cumulative}
-    options = {"seed": seed, "device": device, "backend": backend, "progress": progress}
+    model: dict[str, Any] = {
+        "signal": signal,
+        "onset": onset,
+        "speed": speed,
+        "cumulative": cumulative,
+    }
+    options: dict[str, Any] = {
+        "seed": seed,
+        "device": device,
+        "backend": backend,
+        "progress": progress,
+    }
     return locate_record(record, layout, front, prior=prior, **model, **options)
 
 
@@ -93,7 +103,7 @@ def _from_arrays(frames: Any, times: Any, are_arrivals: bool, exposure: Any) -> 
     frames, date = list(frames) if isinstance(frames, Iterator) else frames, None
     if not hasattr(frames, "__len__"):
         raise InputError(f"frames must be an array, a list or a table, got {frames!r:.80}")
-    stamps = frames if are_arrivals else range(len(frames)) if times is None else times
+    stamps: Any = frames if are_arrivals else range(len(frames)) if times is None else times
     if _holds_dates(stamps):
         days = np.asarray(stamps, "datetime64[s]")
         stamps, date = (days - np.datetime64(0, "s")) / np.timedelta64(1, "D"), str(days.flat[0])

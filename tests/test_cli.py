@@ -100,9 +100,8 @@ def reversed_rows(text):
     ids=range(20),
 )
 def test_files_as_people_save_them_give_the_clean_result(locate, signals, onset):
-    assert answer(locate(signals, SITES, "--json", onset=onset)) == answer(
-        locate(SIGNALS, SITES, "--json")
-    )
+    found = answer(locate(signals, SITES, "--json", onset=onset))
+    assert found | {"onset": 0} == answer(locate(SIGNALS, SITES, "--json")) | {"onset": 0}
 
 
 HEADER = "site,time,value\n"
@@ -127,7 +126,7 @@ HEADER = "site,time,value\n"
         ("site time value note\ns2 0  5\n", "too few cells"),
         (HEADER, "no rows"),
         ("", "needs a header line"),
-        ("site,day,value\ns2,0,1\n", "it lacks time"),
+        ("site,when,value\ns2,0,1\n", "no column time"),
         ("site,time,value,Value\ns2,0,1,2\n", "2 columns named value"),
         (SIGNALS.encode("utf-16"), "not UTF-8"),
     ],

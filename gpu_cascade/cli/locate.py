@@ -141,7 +141,7 @@ def _read(
         return Record(
             signals, stack, range(len(stack)), None, site_exposure(layout, exposure)
         ), layout
-    if not (sites or edges):
+    if signals.stat() and not (sites or edges):
         raise InputError("a table of readings needs --sites, a table of their places, or --edges")
     layout = read_layout(sites, named, graph, lattice=lattice)
     return read_record(signals, layout, named, exposure), layout

@@ -30,11 +30,11 @@ def draw_map(record: Record, found: Outbreak, name: str) -> Figure:
         _draw_range(panels["speed"], found.speed, "speed")
         times, _, _, sizes = zip(*found.history, strict=True)
         panels["history"].plot(times, sizes, "o-")
-        panels["history"].set(xlabel="readings up to", ylabel="sites in 90% set", ylim=(0, None))
+        panels["history"].set(
+            xlabel="readings up to", ylabel="sites in 90% set", ylim=(0, 1.1 * max(sizes))
+        )
         for key in "onset", "history":
-            panels[key].tick_params(
-                "x", labelsize="small", labelrotation=20 * (record.date is not None)
-            )
+            panels[key].tick_params("x", labelsize="small", labelrotation=20)
     figure.suptitle(f"Most probable source: {name}", parse_math=False)
     return figure
 
@@ -100,9 +100,8 @@ def _draw_places(whole: Axes, near: Axes, record: Record, found: Outbreak) -> No
         size = float(np.clip(12_000 / max(kept.sum(), 1), 0.3, 110))
         order = np.flatnonzero(kept)[values[kept].argsort()]
         rims = np.where(inside[order], "orange", "0.8") if axes is near and size > 8 else "none"
-        dots = axes.scatter(
-            *plane[order].T, size, values[order], cmap=colours, edgecolors=rims, rasterized=True
-        )
+        style: dict[str, Any] = {"s": size, "c": values[order], "cmap": colours, "edgecolors": rims}
+        dots = axes.scatter(*plane[order].T, **style, rasterized=True)
         axes.get_figure().colorbar(dots, location="bottom", shrink=0.7, label=name)  # type: ignore[union-attr]
         axes.plot(*plane[best], "o", color=MARK, fillstyle="none", markersize=17, mew=1.5)
         axes.set(**settings, adjustable="datalim")

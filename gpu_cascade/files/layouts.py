@@ -48,7 +48,7 @@ class Layout:
 
     @property
     def places(self) -> Integers:
-        return np.arange(self.space.size) if self.cells is None else self.cells.to_numpy(copy=True)
+        return np.arange(self.space.size) if self.cells is None else np.array(self.cells, int)
 
     def mask(self) -> NDArray[np.bool_] | None:
         if self.cells is None:
@@ -89,7 +89,9 @@ def read_layout(
     table.refuse(table.text("site") == "", "site", "is missing")
     table.refuse(table.text("site").str.lower() == "total", "site", "looks like a row of sums")
     table.refuse_repeats([names := pd.Index(table.text("site"))], "site")
-    axes = next((form[1:] for form in _FORMS if all(axis in table for axis in form)), ())
+    axes: tuple[str, ...] = next(
+        (form[1:] for form in _FORMS if all(axis in table for axis in form)), ()
+    )
     axes = _AXES if "row" in axes and "layer" in table else axes
     for axis in axes:
         table.refuse(
@@ -99,7 +101,8 @@ def read_layout(
         )
     points = np.stack(list(map(table.numbers, axes)), 1) if axes else None
 
-    places, space = np.arange(len(names)), None
+    places: Integers = np.arange(len(names))
+    space: Space
     if graph is not None:
         space = Network(_among(graph, names, table))
     elif "row" in axes:
@@ -117,7 +120,7 @@ def _among(graph: Graph, names: "pd.Index[str]", table: Table) -> Graph:
     numbers = names.get_indexer(pd.Index(graph.nodes))
     if (numbers < 0).any():
         raise InputError(
-            f"the edges join {graph.nodes[numbers.argmin()]!r}, which is not in {table.path}"
+            f"the edges join {graph.nodes[int(numbers.argmin())]!r}, which is not in {table.path}"
         )
     pairs = np.stack([numbers[graph.arcs.origins], numbers[graph.arcs.ends]])
     return Graph(pairs, rates=graph.arcs.rates, nodes=names)

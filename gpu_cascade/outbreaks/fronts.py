@@ -5,7 +5,7 @@ of the sites ignore the front, and are reached as sites in general are. The arri
 out site by site, so that a site's evidence depends on the source only through d.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,11 +13,11 @@ from scipy.special import expit
 from torch.nn.functional import embedding_bag
 
 from ..devices import send
-from ..kernels.graphs.arcs import Reals
+from ..kernels.graphs.arcs import Integers, Reals
 from ..laws import log_sum
 
 DRIFT = 0.12
-"""The share of the reached sites that lie nearer the source than their own middle does, on average."""
+"""On average, the share of the reached sites that lie nearer the source than their middle does."""
 
 _RING = 1.1  # the ratio of one distance to the next
 _SPARE_SITES = 2  # spread evenly over the bins of a law of arrival
@@ -98,11 +98,11 @@ class Fronts:
         self._passed = passed.astype(np.float32)
         """[bins, rings, onsets, speeds]: the chance that the front has come."""
 
-    def arrivals(self, source: int, onset: int, speed: int) -> Reals:
+    def arrivals(self, source: int, onset: Any, speed: Any) -> Reals:
         """[cells, bins + 1]: the front's law of each cell's arrival bin."""
         return np.diff(self._passed[:, self._rings[source], onset, speed].T, prepend=0, append=1)
 
-    def drifted(self, middles: Reals, sizes: Reals, reached: float) -> Reals:
+    def drifted(self, middles: Reals, sizes: Integers, reached: float) -> Reals:
         """A likelihood of the cascade's middle, as one of its source.
 
         The middle is beyond the k nearest sites with probability (1 + k / (3 m))⁻⁴,

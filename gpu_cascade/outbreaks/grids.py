@@ -29,7 +29,7 @@ class Axis:
         share = np.bincount(parts, self.interest)
         rising = self.interest.cumsum()
         middles = rising.searchsorted(share.cumsum() - share / 2).clip(max=len(rising) - 1)
-        return Grid(self.values[middles], np.bincount(parts, self.weights))
+        return Grid(self.values[middles], np.bincount(parts, self.weights).astype(float))
 
     def following(self, probs: Reals) -> "Axis":
         """Denser where a posterior on the grid has mass, and sparser elsewhere."""
@@ -58,7 +58,7 @@ def onset_axis(times: Reals, pivot: float) -> Axis:
     step = step_of(times)
     span = times[-1] - times[0] + step
     ends = np.arcsinh((np.array([times[0] - 20 * span, times[-1]]) - pivot) / step)
-    edges = pivot + step * np.sinh(np.linspace(*ends, _FINE + 1))
+    edges = pivot + step * np.sinh(np.linspace(ends[0], ends[1], _FINE + 1))
     values = (edges[1:] + edges[:-1]) / 2
     weights = np.diff(edges) / (1 + (times[0] - step - values).clip(0) / span) ** 2
     return Axis(values, weights / weights.sum(), np.ones(_FINE))

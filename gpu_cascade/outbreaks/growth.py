@@ -11,7 +11,7 @@ import numpy as np
 from ..kernels.graphs.arcs import Reals
 from .families import Counts
 from .fronts import likelihoods, usual_arrivals
-from .series import Series, Stages, step_of
+from .series import Series, step_of
 
 _RISE, _MOST_STAGES = 2.0, 12  # from one rate of the staircase to the next
 _MARGIN = 10.0  # nats by which growth must fit better than a single step
@@ -27,7 +27,7 @@ class GrowingCounts:
     shape: float
     doubling_time: float
 
-    def stages(self) -> Stages:
+    def stages(self) -> list[tuple[float, Counts]]:
         doublings = np.log2(self.rate1 / self.rate0)
         count = int(np.clip(round(doublings / np.log2(_RISE)), 1, _MOST_STAGES))
         steps = pairwise(np.geomspace(self.rate0, self.rate1, count + 1).tolist())

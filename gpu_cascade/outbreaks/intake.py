@@ -129,7 +129,7 @@ class Intake:
 
     def _first(self, frame: torch.Tensor) -> Reals:
         """One number a site, where a reading has several."""
-        rest = (0,) * max(frame.ndim - self.space.ndim, 0)
+        rest: Any = (0,) * max(frame.ndim - self.space.ndim, 0)
         return flat("each frame", frame[..., *rest], self.space)
 
     def _ratios(self, signal: Signal, index: int) -> Reals:

@@ -121,11 +121,11 @@ def search(guesses: list[Case], seed: int, report: Callable[[int], None]) -> Fit
         before, curves = map(
             partial(Cells.sums, fields=case.series.curves(case.stages)), (fit.cells, cells)
         )
-        axes = (each.axis.following(each.wanted) for each in (fit.onset, fit.speed))
-        known = cells, curves, fit.cells.sizes @ _come_by(before, fit.arrivals), *axes
+        onset, speed = (each.axis.following(each.wanted) for each in (fit.onset, fit.speed))
+        reached = fit.cells.sizes @ _come_by(before, fit.arrivals)
         if count == CELLS[1]:
-            case = _shaped(case, cells, curves, *known[3:])
-        fit = _fit_any_weather(case, *known)
+            case = _shaped(case, cells, curves, onset, speed)
+        fit = _fit_any_weather(case, cells, curves, reached, onset, speed)
     report(1)
     return fit
 
@@ -192,7 +192,7 @@ def _rivals(case: Case, sample: Integers) -> list[Family | GrowingCounts]:
 
 def _prefixes(reached: Reals) -> list[int]:
     """Their numbers of bins: from the first signs to the whole record, evenly in log size."""
-    first = reached[min(reached.searchsorted(0.5), len(reached) - 1)]
+    first = reached[min(int(reached.searchsorted(0.5)), len(reached) - 1)]
     count = round(np.log(max(reached[-1], 1) / max(first, 1)) / np.log(_GROWTH))
     sizes = np.geomspace(max(first, 1e-9), max(reached[-1], 1e-9), count + 1)[:-1]
     return sorted({*(reached.searchsorted(sizes * 0.999) + 1).tolist(), len(reached)})
@@ -243,7 +243,7 @@ def _fit(
     joint = timed(np.tensordot(powers, scores[: len(powers)], 1))
     wanted = (joint + np.mean(list(map(timed, map(np.multiply, worths, scores))), 0)) / 2
     onset_probs, speed_probs = ((joint.sum(axis), wanted.sum(axis)) for axis in (1, 0))
-    ratios = scores[len(powers) - 1][source := logs.argmax()]
+    ratios = scores[len(powers) - 1][source := int(logs.argmax())]
     front = fronts.arrivals(source, *np.unravel_index(ratios.argmax(), ratios.shape))
     arrivals = (1 - fronts.jumps) * front + fronts.jumps * usual
     return Fit(

@@ -1,5 +1,6 @@
 """A record's readings as one array, and what they say about when each site was reached."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from ..kernels.graphs.arcs import Integers, Reals
 from .families import Family
 
-Stages = list[tuple[float, Family]]
+Stages = Sequence[tuple[float, Family]]
 """How long after arrival each change in the law of the readings comes."""
 
 MOST_BINS = 128
@@ -76,7 +77,7 @@ class Series:
         arrivals[-len(self.ends) :] = self.times[np.r_[0, self.ends[:-1]]]
         curves = np.zeros((len(arrivals) + 1, self.values.shape[1]), np.float32)
         for delay, family in stages:
-            firsts, total = self.times.searchsorted(arrivals + delay), 0.0
+            firsts, total = self.times.searchsorted(arrivals + delay), np.zeros(1, np.float32)
             for frame in range(len(self.times) - 1, firsts[0] - 1, -1):
                 values, exposure = self.values[frame], self.exposure[frame % len(self.exposure)]
                 ratios = family.log_ratios(values, exposure).clip(-_SUREST, _SUREST)

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from ..cpu.simd.core import inline, kernel
 
 Integers = NDArray[np.signedinteger[Any]]
-Reals = NDArray[np.float64]
+Reals = NDArray[np.floating[Any]]
 
 
 class Arcs(NamedTuple):
