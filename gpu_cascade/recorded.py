@@ -15,11 +15,13 @@ from .errors import InputError, one_of, real_number, whole_number
 from .files.columns import check_roles
 from .files.layouts import Layout, read_layout
 from .files.records import Record, read_record, site_exposure
+from .files.tables import parse_times
 from .kernels import Backend
 from .kernels.graphs.arcs import Reals
 from .outbreaks.answers import Outbreak, conclude
-from .outbreaks.intake import Frames, Intake, Kind, arrival_series, flat
-from .outbreaks.search import CELLS, Case, search
+from .outbreaks.fits import Case
+from .outbreaks.intake import Frames, Intake, Kind, arrival_guesses, flat
+from .outbreaks.search import CELLS, search
 from .posterior import Posterior
 from .progress import progress_bar
 from .signals import BadReading, SignalLike
@@ -71,6 +73,13 @@ def locate(
     layout = (
         read_layout(space, named) if isinstance(space, pd.DataFrame) else Layout.of(as_space(space))
     )
+    frames, exposure = (
+        _aligned("the arrivals", frames, layout, np.nan),
+        _aligned("exposure", exposure, layout, np.nan),
+    )
+    prior = _aligned(
+        "prior", prior.astype(float) if isinstance(prior, pd.Series) else prior, layout, 0
+    )
     column = exposure if isinstance(exposure, str) else None
     if isinstance(frames, pd.DataFrame):
         if times is not None:
@@ -95,18 +104,41 @@ def locate(
     return locate_record(record, layout, front, prior=prior, **model, **options)
 
 
-def _holds_dates(stamps: Any) -> bool:
-    return not isinstance(stamps, torch.Tensor) and np.asarray(stamps).dtype.kind in "MO"
+def _aligned(name: str, values: Any, layout: Layout, absent: Any) -> Any:
+    """A pandas Series as an array over the space, by its index."""
+    if not isinstance(values, pd.Series):
+        return values
+    sites = layout.find(values.index.map(str))
+    if (sites < 0).any() or values.index.has_duplicates:
+        raise InputError(
+            f"the index of {name} must name sites, each once; got {values.index[int(sites.argmin())]!r}"
+        )
+    whole = values.set_axis(layout.places[sites]).reindex(
+        range(layout.space.size), fill_value=absent
+    )
+    return whole.to_numpy().reshape(layout.space.shape)
+
+
+def _as_numbers(name: str, stamps: Any) -> tuple[Any, str | None]:
+    """Times, with dates as days since 1970; and if they are dates, one of them as text."""
+    if isinstance(stamps, torch.Tensor) or (array := np.asarray(stamps)).dtype.kind in "biuf":
+        return stamps, None
+    cells = pd.Series(array.ravel())
+    texts = list(map(str, cells.dropna()))
+    times, is_dated, complaint = parse_times(texts)
+    if np.isnan(times).any():
+        raise InputError(f"among {name}, {texts[np.isnan(times).argmax()]!r} {complaint}")
+    whole = np.full(array.shape, np.nan)
+    whole.flat[np.flatnonzero(cells.notna())] = times
+    return whole, texts[0] if is_dated else None
 
 
 def _from_arrays(frames: Any, times: Any, are_arrivals: bool, exposure: Any) -> Record:
-    frames, date = list(frames) if isinstance(frames, Iterator) else frames, None
+    frames = list(frames) if isinstance(frames, Iterator) else frames
     if not hasattr(frames, "__len__"):
         raise InputError(f"frames must be an array, a list or a table, got {frames!r:.80}")
-    stamps: Any = frames if are_arrivals else range(len(frames)) if times is None else times
-    if _holds_dates(stamps):
-        days = np.asarray(stamps, "datetime64[s]")
-        stamps, date = (days - np.datetime64(0, "s")) / np.timedelta64(1, "D"), str(days.flat[0])
+    given = frames if are_arrivals else range(len(frames)) if times is None else times
+    stamps, date = _as_numbers("the times", given)
     if are_arrivals:
         return Record("the arrivals", stamps, None, date, exposure)
     stamps = as_tensor("times", stamps).flatten().tolist()
@@ -166,37 +198,34 @@ def _soft(
     progress: bool,
 ) -> Outbreak:
     space, weights = layout.space, _weights(layout.space, prior)
-    with progress_bar("steps", len(CELLS) + 1, progress) as report:
-        if record.times is None:
-            if signal not in (None, "arrivals") or cumulative or record.exposure is not None:
-                raise InputError("arrival times take no signal or exposure, and are not cumulative")
-            arrivals = flat("the arrival times", record.frames, space)
-            sites = np.flatnonzero((weights > 0) | np.isfinite(arrivals))
-            series, families = arrival_series(arrivals[sites])
-        elif signal == "arrivals":
-            raise InputError("a table of arrival times has the columns site and time, and no value")
-        else:
-            order = np.argsort(record.times).tolist()
-            intake = Intake(record.frames, order, np.sort(record.times), space, weights > 0)
-            sites, (series, families) = (
-                intake.sites,
-                intake.read(signal, cumulative, record.exposure),
-            )
-        if onset is not None and onset > series.times[-1]:
-            raise InputError("there are no readings at or after the onset")
-        report(1)
-        # On a lattice the front may be a diamond or round.
-        metrics = (
-            [space.metric]
-            if isinstance(space, MetricSpace)
-            else [lattice_metric(space, norm) for norm in (2, 1)[: space.ndim]]
-        )
-        known = weights[sites], onset, speed, isinstance(signal, str | None), resolve_device(device)
-        guesses = [
-            Case(metric, sites, series, *known, family, spacing)
-            for metric, spacing in ((metric, metric.spacing(sites)) for metric in metrics)
-            for family in families
-        ]
+    if record.times is None:
+        if signal not in (None, "arrivals") or cumulative or record.exposure is not None:
+            raise InputError("arrival times take no signal or exposure, and are not cumulative")
+        arrivals = flat("the arrival times", record.frames, space)
+        sites = np.flatnonzero((weights > 0) | np.isfinite(arrivals))
+        readings = arrival_guesses(arrivals[sites])
+    elif signal == "arrivals":
+        raise InputError("a table of arrival times has the columns site and time, and no value")
+    else:
+        order = np.argsort(record.times).tolist()
+        intake = Intake(record.frames, order, np.sort(record.times), space, weights > 0)
+        sites, readings = intake.sites, intake.read(signal, cumulative, record.exposure)
+    if onset is not None and onset > readings[0][0].times[-1]:
+        raise InputError("there are no readings at or after the onset")
+
+    norms = (2, 1)[: space.ndim]  # on a lattice, the front may be round or a diamond
+    metrics = (
+        [space.metric]
+        if isinstance(space, MetricSpace)
+        else [lattice_metric(space, x) for x in norms]
+    )
+    known = weights[sites], onset, speed, isinstance(signal, str | None), resolve_device(device)
+    guesses = [
+        Case(metric, sites, series, *known, family, spacing)
+        for metric, spacing in ((metric, metric.spacing(sites)) for metric in metrics)
+        for series, family in readings
+    ]
+    with progress_bar("passes", len(guesses) + len(CELLS) - 1, progress) as report:
         fit = search(guesses, whole_number("seed", seed), report)
     return conclude(layout, fit, signal, record.date is not None)
 

@@ -89,9 +89,9 @@ def test_curves_are_the_likelihood_of_each_arrival_time():
 
 
 def test_totals_lose_their_corrections_and_keep_their_gaps():
-    totals = np.array([[0, 4], [5, np.nan], [3, 10], [9, 12]])
+    totals = np.array([[0.0, 4], [5, 0], [3, 10], [4, 12]])
     counts, spans = increments(totals, np.array([0.0, 1, 2, 4]))
-    assert np.array_equal(counts, [[0, 4], [4, np.nan], [0, 6], [5, 2]], equal_nan=True)
+    assert np.array_equal(counts, [[0, 4], [4, np.nan], [0, 6], [0, 2]], equal_nan=True)
     assert (spans[1:, 0].tolist(), spans[2:, 1].tolist()) == ([1, 1, 2], [2, 2])
 
 
@@ -118,9 +118,9 @@ def test_noise_is_seldom_taken_for_a_cascade():
         random.normal(size=shape) for _ in range(10)
     ]
     noises += [random.poisson(random.gamma(2, 2, 90), shape) for _ in range(5)]
-    found = [locate(frames, SPACE) for frames in [*noises, np.zeros(shape), np.ones(shape)]]
+    found = [locate(frames, SPACE) for frames in [*noises, np.ones(shape) * 7, np.zeros(shape)]]
     assert sum(each.cascade_probability > 0.5 for each in found) <= stats.binom(27, 0.05).ppf(0.999)
-    assert found[-2].credible_set().sum() > 70
+    assert found[-1].credible_set().all()
 
 
 @pytest.mark.parametrize(
@@ -153,6 +153,41 @@ def test_each_kind_of_reading_finds_the_source(kind):
     assert_found(found, source)
     if kind == "counts":
         assert (found.signal.rate0, found.signal.rate1) == pytest.approx((5e-4, 8e-3), rel=0.2)
+
+
+@pytest.mark.parametrize("kind", ["counts fall", "ones fall", "coded", "levels", "gap", "build up"])
+def test_other_ways_to_read_a_record_are_tried(kind):
+    times = np.r_[0:6, 10:18.0] if kind in ("gap", "build up") else TIMES
+    source, _, come, random = cascade(3, times)
+    spans = np.diff(times, prepend=-1)[:, None] if kind == "build up" else 1
+    frames = {
+        "counts fall": random.poisson(np.where(come, 2, 20)),
+        "ones fall": random.random(come.shape) > np.where(come, 0.8, 0.03),
+        "coded": 100 * (random.random(come.shape) < np.where(come, 0.8, 0.03)),
+        "levels": random.normal(size=come.shape) + 4 * come + 9 * random.normal(size=90),
+    }.get(kind, random.poisson(np.where(come, 9, 3) * spans))
+    assert_found(locate(frames, SPACE, times=times), source)
+
+
+def test_a_series_goes_by_its_index_and_times_may_be_text_or_missing():
+    source, arrivals, come, random = cascade(3)
+    known = np.where(come[-1], arrivals, np.nan)
+    expected = locate(known, SPACE, signal="arrivals")
+    for given in pd.Series(known, NAMES).dropna().sort_values(), np.where(come[-1], arrivals, None):
+        assert torch.allclose(
+            locate(given, SPACE, signal="arrivals").probs, expected.probs, atol=1e-6
+        )
+    assert_found(locate(np.nan_to_num(known), SPACE, signal="arrivals"), source)
+
+    people, days = SITES.set_index("site").people, [f"2020-03-{day:02}" for day in range(1, 15)]
+    counts = random.poisson(np.where(come, 8, 0.5) * people.to_numpy() / 1000)
+    prior = pd.Series(1, [NAMES[source], "s2"])
+    found = locate(counts, SPACE, times=days, exposure=people.sort_index(), prior=prior)
+    assert (found.estimate, found.onset.median.month, found.probs.count_nonzero()) == (
+        NAMES[source],
+        3,
+        2,
+    )
 
 
 def test_what_is_stated_is_held_fixed():
@@ -228,6 +263,15 @@ def test_tables_give_the_arrays_answer():
     ("change", "options", "cause"),
     [
         (lambda x: x[:, :50], {}, r"shape \(90,\)"),
+        (lambda x: np.where(x, 1, np.nan), {}, "every reading is 1"),
+        (lambda x: x[0], {}, "arrivals"),
+        (lambda x: x, {"prior": pd.Series({"nowhere": 1})}, "'nowhere'"),
+        (lambda x: long_table(x, np.r_[46:53, 1:8]), {}, "weeks"),
+        (
+            lambda x: long_table(x).rename(columns={"time": "day"}).assign(year=1),
+            {},
+            "could be the time",
+        ),
         (lambda x: x * np.nan, {}, "no readings"),
         (lambda x: x / 0, {}, "infinite"),
         (lambda x: x * 2, {"signal": "detections"}, "not 0 or 1"),

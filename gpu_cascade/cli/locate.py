@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..posterior import Posterior
 
 _LISTED = 8
-_KINDS = "detections", "counts", "readings"
+_KINDS = "detections", "counts", "readings", "arrivals"
 
 
 def locate(
@@ -79,6 +79,8 @@ def locate(
     record, layout = _read(
         signals, sites, edges, lengths, _parse_columns(columns), exposure, lattice
     )
+    if (round or periodic) and not isinstance(layout.space, Lattice | RoundLattice):
+        raise InputError("--round and --periodic are for sites with a row and col")
     stated: dict[str, Any] = {
         "signal": model,
         "onset": onset,
@@ -190,6 +192,7 @@ def _answer(found: "Outbreak") -> dict[str, Any]:
         "speed": ends(found.speed),
         "signal": _described(found.signal),
         "cascade_probability": found.cascade_probability,
+        "growth": found.growth,
         "history": [stage._replace(time=_moment(stage.time))._asdict() for stage in found.history],
     }
 
@@ -205,7 +208,9 @@ def _print_answer(answer: dict[str, Any], layout: "Layout", record: "Record") ->
     estimate, inside = printable(_label(answer["estimate"])), answer["credible_set"]
     chance = answer["cascade_probability"]
     if chance is not None and chance < 0.5:
-        print("No cascade is evident: these readings could well have nothing to do with place.\n")
+        print(f"No cascade is evident: its probability is {chance:.2g}.")
+        print(f"The 90% credible set has {counted(len(inside), 'site')}.")
+        return
     if answer["tied"] > 1:
         estimate += f" (one of {answer['tied']:,} sites that tie)"
     print(f"Most probable source: {estimate}, with probability {answer['probability']:.3g}")
@@ -230,6 +235,10 @@ def _print_model(answer: dict[str, Any], layout: "Layout", record: "Record") -> 
     print(f"Speed, in {unit} a {period}: {_range(answer['speed'], '.3g', 12)}")
     print(f"Signal: {answer['signal']}")
     print(f"Probability of a cascade: {'over 0.99' if chance > 0.99 else f'{chance:.2g}'}\n")
+    if answer["growth"] < 1.2:
+        print(
+            "The pattern hardly grows in this record, so it may be a fixed difference by place.\n"
+        )
     rows = (
         [_number(time, ".10g", 9), printable(_label(site)), f"{probability:.3g}", f"{size:,}"]
         for time, site, probability, size in map(dict.values, answer["history"])

@@ -54,6 +54,12 @@ def open_table(
     for form, (number, separator, roles) in product(forms, headers):
         if set(form) <= set(roles) and (separator != " " or len(form) > 1):
             table = Table(label, text, number, separator, len(form))
+            for role in {"site", "time", "value"} & set(forms[0]) - set(roles):
+                if len(alike := [x for x in table.names if is_named(_USUAL[role], x)]) > 1:
+                    raise InputError(
+                        f"{label}: any of {', '.join(alike)} could be the {role}; name it, as in "
+                        f"--columns {role}={alike[0]}"
+                    )
             table.rename({name: role for role, name in roles.items()})
             return table
     lacking = min(

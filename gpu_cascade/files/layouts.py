@@ -22,6 +22,7 @@ from .tables import Table
 _AXES = "layer", "row", "col"
 _FORMS = ("site", "row", "col"), ("site", "x", "y"), ("site", "lat", "lon")
 _SITE_BYTES = 64
+_NA_HINT = "; pandas reads the name NA so, unless given keep_default_na=False"
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,9 @@ def read_layout(
     if sites is None:
         return Layout.of(lattice(shape) if graph is None else Network(graph))
     table = open_table(sites, "the sites", [*_FORMS, *[("site",)] * (graph is not None)], named)
-    table.refuse(table.text("site") == "", "site", "is missing")
+    table.refuse(
+        table.text("site") == "", "site", "is missing" + _NA_HINT * isinstance(sites, pd.DataFrame)
+    )
     table.refuse(table.text("site").str.lower() == "total", "site", "looks like a row of sums")
     table.refuse_repeats([names := pd.Index(table.text("site"))], "site")
     axes: tuple[str, ...] = next(

@@ -87,6 +87,13 @@ class Record:
 
 
 def _check_periods(times: Sequence[float]) -> None:
+    weeks = sorted(set(times))
+    if (
+        weeks[0] == 1
+        and weeks[-1] in (52, 53)
+        and np.diff(weeks).max() > 8 * np.median(np.diff(weeks))
+    ):
+        raise InputError("the times seem to be weeks that start again at New Year; use dates")
     codes = [f"{time:.10g}" for time in times]
     if all(map(_YEAR_AND_PERIOD.fullmatch, codes)) and len({code[:4] for code in codes}) > 1:
         raise InputError(

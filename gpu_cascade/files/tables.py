@@ -167,6 +167,9 @@ class Table:
         is_missing = cells.str.lower().isin(_MISSING)
         self.refuse(is_missing[codes] & (not may_miss or is_missing.all()), name, "is missing")
         if not looks_like_dates(list(cells[~is_missing])):
+            month = r"(\d\d|(19|20)\d\d)\.(0[1-9]|1[0-2])"
+            if len(cells) > 3 and cells.str.fullmatch(month).all() and cells.str[:-3].nunique() > 1:
+                self.refuse([True], name, "seems to hold a month; write dates as YYYY-MM-DD")
             values = self.numbers(name)
             self.refuse(np.isinf(values), name, "is not finite")
             return values, False

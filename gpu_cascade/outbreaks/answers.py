@@ -17,7 +17,7 @@ from ..kernels.graphs.arcs import Integers, Reals
 from ..spaces import Sites
 from ..summaries import TIE, credible_mask
 from .families import Ratios
-from .search import Fit
+from .fits import Fit
 
 PRIOR_ODDS = 1 / 19
 """Of a cascade, so that pure noise shows one in at most about 5% of records."""
@@ -66,6 +66,8 @@ class Outbreak:
     """As stated, or as learnt."""
     cascade_probability: float | None = None
     """That arrivals depend on place at all. Below a half, `probs` fades into the prior."""
+    growth: float | None = None
+    """The sites reached by the last frame, over those by the first. Near 1, nothing spreads."""
     _replay: Callable[[], Iterable[Stage]] = list
 
     def __repr__(self) -> str:
@@ -137,7 +139,7 @@ def conclude(layout: Layout, fit: Fit, stated: Any, is_dated: bool) -> Outbreak:
     shares = case.prior / np.maximum(np.bincount(cells.owners, case.prior), 1e-300)[cells.owners]
     shares[cells.seeds] *= 1 + 1e-6 * (cells.sizes[: len(cells.seeds)] > 1)  # they speak for cells
     probs = np.zeros(layout.space.size)
-    trust = min(2 * chance, 1)
+    trust = np.interp(chance, (0.1, 0.5), (0, 1))
     probs[case.sites] = (
         trust * np.exp(fit.log_probs)[cells.owners] * shares + (1 - trust) * case.prior
     )
@@ -156,8 +158,16 @@ def conclude(layout: Layout, fit: Fit, stated: Any, is_dated: bool) -> Outbreak:
             time = _dates(times[frames - 1]) if is_dated else float(times[frames - 1])
             yield Stage(time, then.estimate, then.mode_probability, int(then.credible_set().sum()))
 
+    growth = max(fit.reached[-1], 1) / max(fit.reached[-len(case.series.ends)], 1)
     signal = stated if isinstance(case.family, Ratios) else case.family
     found = Outbreak(
-        layout, log_probs, Range.of(*onset, is_dated), Range.of(*speed), signal, chance, replay
+        layout,
+        log_probs,
+        Range.of(*onset, is_dated),
+        Range.of(*speed),
+        signal,
+        chance,
+        growth,
+        replay,
     )
     return found

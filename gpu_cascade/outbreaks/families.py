@@ -33,9 +33,10 @@ class Detections:
     p1: float
 
     @classmethod
-    def guess(cls, values: Reals) -> Self:
-        low = (values.sum() + 0.5) / (len(values) + 1) * 0.7
-        return cls(low, low + 0.4 * (1 - low))
+    def guess(cls, values: Reals, sign: int) -> Self:
+        low = ((values == (sign > 0)).sum() + 0.5) / (len(values) + 1) * 0.7
+        chances = np.array([low, low + 0.4 * (1 - low)])
+        return cls(*(chances if sign > 0 else 1 - chances).tolist())
 
     def log_ratios(self, values: Reals, exposure: Reals) -> Reals:
         miss = np.log((1 - self.p1) / (1 - self.p0))
@@ -43,7 +44,8 @@ class Detections:
 
     def refit(self, values: Reals, exposure: Reals, reached: Reals) -> Self:
         p0, p1 = ((share @ values + 0.5) / (share.sum() + 1) for share in (1 - reached, reached))
-        return replace(self, p0=float(p0), p1=float(max(p1, p0 + 0.02 * (1 - p0))))
+        p1 = max(p1, p0 + 0.02 * (1 - p0)) if self.p1 > self.p0 else min(p1, 0.98 * p0)
+        return replace(self, p0=float(p0), p1=float(p1))
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,10 @@ class Counts:
     shape: float = inf
 
     @classmethod
-    def guess(cls, values: Reals, exposure: Reals) -> Self:
+    def guess(cls, values: Reals, exposure: Reals, sign: int) -> Self:
         rates, mean = values / exposure, (values.sum() + 0.5) / exposure.sum()
+        if sign < 0:
+            return cls(1.1 * mean, 0.5 * mean, 2.0)
         return cls(0.7 * mean, mean + max(rates.std(), 0.1 * mean), 2.0)
 
     def log_ratios(self, values: Reals, exposure: Reals) -> Reals:
@@ -78,7 +82,8 @@ class Counts:
             weights = share / (1 + rate * exposure / self.shape)
             typical = exposure.mean() * weights.sum() / max(share.sum(), 1e-9)
             rates.append((weights @ values + 0.5) / (weights @ exposure + typical + 0.5 / rate))
-        rates[1] = max(rates[1], 1.05 * rates[0])
+        is_rise = self.rate1 > self.rate0
+        rates[1] = max(rates[1], 1.05 * rates[0]) if is_rise else min(rates[1], 0.95 * rates[0])
         distinct, counts = np.unique(values, return_counts=True)
 
         def height(shape: float) -> float:

@@ -1,6 +1,6 @@
 """From the frames as given to a series, and the laws that its readings may have."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -18,6 +18,9 @@ from .totals import check_not_cumulative, increments
 
 Kind = Literal["detections", "counts", "readings", "arrivals"]
 
+Guesses = list[tuple[Series, Family]]
+"""Ways to read a record. The one that shows the clearest cascade is taken."""
+
 _READING_BYTES, _TOTAL_BYTES = 10, 64  # and where running totals are taken apart
 _WIDE_UP_TO = 2**25  # readings kept in float64
 
@@ -32,12 +35,20 @@ class Frames(Protocol):
 def flat(name: str, frame: Any, space: Space) -> Reals:
     tensor = as_tensor(name, frame)
     if tuple(tensor.shape) != space.shape:
-        raise InputError(f"{name} must have shape {space.shape}, got {tuple(tensor.shape)}")
+        hint = "" if tensor.ndim else '; for a time at each site, give signal="arrivals"'
+        raise InputError(f"{name} must have shape {space.shape}, got {tuple(tensor.shape)}{hint}")
     return tensor.detach().cpu().double().numpy().ravel()
 
 
-def arrival_series(arrivals: Reals) -> tuple[Series, list[Family]]:
-    """From a time for each site, NaN where none was reported."""
+def arrival_guesses(arrivals: Reals) -> Guesses:
+    """From a time for each site, NaN where none was reported. Many zeros may mean that too."""
+    is_zero = arrivals == 0
+    is_unclear = is_zero.mean() > 0.1 and (arrivals > 0).any() and not (arrivals < 0).any()
+    readings = [arrivals, *[np.where(is_zero, np.nan, arrivals)] * bool(is_unclear)]
+    return [(_arrival_series(each), Arrivals()) for each in readings]
+
+
+def _arrival_series(arrivals: Reals) -> Series:
     is_reported = np.isfinite(arrivals)
     times = np.unique(arrivals[is_reported])
     if not len(times):
@@ -52,7 +63,7 @@ def arrival_series(arrivals: Reals) -> tuple[Series, list[Family]]:
     values = np.add(frames >= firsts, frames == firsts, dtype=np.float32)
     values[:, ~is_reported] = np.nan
     values[-1, ~is_reported] = -1
-    return Series(values, times, np.ones((1, 1))), [Arrivals()]
+    return Series(values, times, np.ones((1, 1)))
 
 
 class Intake:
@@ -70,9 +81,7 @@ class Intake:
             is_used |= ~np.isnan(self._first(as_tensor("each frame", frames[index])))
         self.sites: Integers = np.flatnonzero(is_used)
 
-    def read(
-        self, signal: Any, cumulative: bool | None, exposure: Any
-    ) -> tuple[Series, list[Family]]:
+    def read(self, signal: Any, cumulative: bool | None, exposure: Any) -> Guesses:
         """`signal` is stated, or a kind of reading, or None to tell that from the values."""
         is_stated = not isinstance(signal, str | None)
         stated = as_signal(signal, self.space.shape) if is_stated else None
@@ -80,26 +89,32 @@ class Intake:
             if cumulative or exposure is not None:
                 raise InputError("cumulative values and exposure need counts, or a Poisson signal")
             values = self._gather(lambda index: self._ratios(stated, index))
-            return Series(values, self.times, np.ones((1, 1))), [Ratios()]
+            return [(Series(values, self.times, np.ones((1, 1))), Ratios())]
 
         values = self._gather(lambda index: flat("each frame", self.frames[index], self.space))
         self._refuse(np.isinf, values, "is infinite; use NaN for a site that was not observed")
         series = Series(values, self.times, self._exposure(exposure, values))
-        sample = series.at(series.sample(np.random.default_rng(0)))
-        kind = "counts" if stated else _tell_kind(values, cumulative or exposure is not None)
+        is_counted = bool(cumulative or exposure is not None)
+        kind = "counts" if stated else _tell_kind(values, is_counted, signal is None)
         kind = one_of("signal", signal, Kind) if isinstance(signal, str) else kind
         if kind == "detections":
             self._refuse(lambda x: (x < 0) | (x > 1) | (x % 1 > 0), values, "is not 0 or 1")
+            if not any((row == 0).any() for row in values):
+                raise InputError(
+                    "every reading is 1, and an absent one counts as not observed; add the "
+                    "zeros, or give each site's first time as arrival times"
+                )
         elif kind == "counts":
             self._refuse(lambda x: x % 1 > 0, values, "is not a count")
         if cumulative is None and kind != "detections":
-            check_not_cumulative(sample.values)
-        series = self._as_rates(series, kind, bool(cumulative), stated is not None)
+            check_not_cumulative(_sample(series).values)
+        series = self._as_rates(series, kind, bool(cumulative))
         if stated:
-            return series, [Counts(*map(float, stated.parameters))]
-        return series, _guesses(kind, series.at(series.sample(np.random.default_rng(0))))
+            return [(series, Counts(*map(float, stated.parameters)))]
+        every = [series] if cumulative else [series, *_other_readings(series, kind)]
+        return [(each, family) for each in every for family in _families(kind, _sample(each))]
 
-    def _as_rates(self, series: Series, kind: str, cumulative: bool, is_stated: bool) -> Series:
+    def _as_rates(self, series: Series, kind: str, cumulative: bool) -> Series:
         """Counts go with their exposure and the time they took; others are divided by those."""
         values, exposure, step = series.values, series.exposure, step_of(self.times)
         if kind == "detections" and (cumulative or exposure.size > 1):
@@ -111,8 +126,6 @@ class Intake:
             exposure = exposure * (spans / step)
         elif kind == "counts":
             values[values < 0] = np.nan  # a correction says nothing of that day
-            spans = np.diff(self.times, prepend=self.times[0] - step)[:, None] / step
-            exposure = exposure if is_stated or np.allclose(spans, 1) else exposure * spans
         if kind == "readings" and exposure.size > 1:
             values, exposure = values / exposure, np.ones((1, 1))
         return Series(values, self.times, exposure)
@@ -169,8 +182,23 @@ class Intake:
                 raise BadReading(f"{row[wrong.argmax()]:.7g}", (index, *map(int, site)), cause)
 
 
-def _tell_kind(values: Any, is_counted: bool) -> str:
-    """Whole numbers are counts, unless many are negative or they vary much less than counts do."""
+def _sample(series: Series) -> Series:
+    return series.at(series.sample(np.random.default_rng(0)))
+
+
+def _tell_kind(values: Any, is_counted: bool, may_recode: bool) -> str:
+    """Whole numbers are counts, unless many are negative or they vary much less than counts do.
+
+    Just two values are detections, and are changed to 0 and 1.
+    """
+    low, high = np.nanmin(values), np.nanmax(values)
+    if (
+        may_recode
+        and not is_counted
+        and low < high
+        and not any(((x > low) & (x < high)).any() for x in values)
+    ):
+        values[:] = (values - low) / (high - low)
     if any((row % 1 > 0).any() for row in values):
         return "readings"
     if is_counted:
@@ -182,9 +210,28 @@ def _tell_kind(values: Any, is_counted: bool) -> str:
     return "counts" if (some < 0).mean() < 0.05 and 2 * some.var() > some.mean() else "readings"
 
 
-def _guesses(kind: str, sample: Series) -> list[Family]:
-    """Where fitting starts. A continuous reading may rise or fall on arrival."""
-    _, values, exposure = sample.observed()
+def _other_readings(series: Series, kind: str) -> Iterator[Series]:
+    """Counts may build up between uneven frames, and sensors may each have their own level."""
+    values, times, step = series.values, series.times, step_of(series.times)
+    spans = np.diff(times, prepend=times[0] - step)[:, None] / step
+    if kind == "counts" and not np.allclose(spans, 1):
+        yield Series(values, times, series.exposure * spans)
+    if kind == "readings" and len(times) >= 4:
+        early = np.ma.masked_invalid(values[: max(len(times) // 4, 2)])
+        if (levels := early.mean(0)).var() > 2 * early.var(0, ddof=1).mean():
+            yield Series(
+                values - levels.filled(np.nan).astype(values.dtype), times, series.exposure
+            )
+
+
+def _families(kind: str, sample: Series) -> list[Family]:
+    """Where fitting starts. Counts and detections are taken to fall only if they do overall."""
+    seen, values, exposure = sample.observed()
     if kind == "readings":
         return [Readings.guess(values, sign) for sign in (1, -1)]
-    return [Detections.guess(values) if kind == "detections" else Counts.guess(values, exposure)]
+    is_late = seen.nonzero()[0] >= len(seen) / 2
+    early, late = (values[x].sum() / (exposure[x].sum() + 1e-300) for x in (~is_late, is_late))
+    signs = (1, -1) if late < 0.98 * early and is_late.any() else (1,)
+    if kind == "detections":
+        return [Detections.guess(values, sign) for sign in signs]
+    return [Counts.guess(values, exposure, sign) for sign in signs]

@@ -1,100 +1,23 @@
-"""From readings to a posterior that allows for the ways in which real fronts are not round.
-
-Neighbouring sites err together, so more of them soon say nothing new about the front's shape. The
-record is therefore read as a few prefixes, in each of which the cascade has about twice the radius
-that it had in the last. Each has its own onset, speed and middle, and its evidence is tempered to
-at most `MOST_EVIDENCE`. Early prefixes, with small fronts, then place the source most closely.
-"""
+"""Passes that close in on the source, while they learn the signal."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
-from itertools import product
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
-import torch
-from scipy.special import xlogy
 
 from ..kernels.graphs.arcs import Integers, Reals
-from ..laws import log_sum
-from ..metrics import Metric
 from .cells import Cells, around, hot_spots
 from .families import Counts, Family
-from .fronts import ROUGHNESSES, Fronts, Roughness, censored, likelihoods, usual_arrivals
+from .fits import Case, Fit, choose_prefixes, come_by, fit_any_weather, fit_once, shaped
 from .grids import Axis, onset_axis, speed_axis
 from .growth import GrowingCounts, with_growth
-from .series import Series, Stages
-
-MOST_EVIDENCE = 10.0
-"""In nats."""
 
 CELLS = 300, 400, 700
 """In each pass."""
 
-_GROWTH = 4  # of the sites reached, from one prefix to the next
 _FOCI, _FIRST_STEPS, _LATER_STEPS = 6, 12, 5
-_CLEAR = 40.0  # nats, beyond which no other guess at the signal is tried
-_GUSTS, _STRONGEST_WIND = (0.3, 0.15), 0.7  # as shares of the time that a front takes
-_WINDY = 1 / 3  # the weight of the likeliest wind, against none
-_WIND_PRICE = 8.0  # nats, for its square: a normal prior with a deviation of 0.25
-_LEAST_FIT = 0.25  # of the best front's log ratio; to fall short of that is no fault of shape
-
-
-@dataclass(frozen=True, eq=False)
-class Case:
-    """What is known or supposed. Arrays over sites follow `sites`, the metric's numbers."""
-
-    metric: Metric
-    sites: Integers
-    series: Series
-    prior: Reals
-    onset: float | None
-    speed: float | None
-    learns: bool
-    """Whether the signal is to be fitted."""
-    device: torch.device
-    family: Family | GrowingCounts
-    spacing: float
-    roughness: Roughness = ROUGHNESSES[0]
-    wind: tuple[float, ...] = ()
-
-    @cached_property
-    def stages(self) -> Stages:
-        return (
-            self.family.stages() if isinstance(self.family, GrowingCounts) else [(0, self.family)]
-        )
-
-    @cached_property
-    def times(self) -> Reals:
-        return self.series.arrival_times(self.stages)
-
-
-class Timing(NamedTuple):
-    axis: Axis
-    probs: Reals
-    """On its grid, if all the prefixes had one onset and speed."""
-    wanted: Reals
-    """That and each prefix's own, which the next grid must serve."""
-
-
-class Fit(NamedTuple):
-    case: Case
-    cells: Cells
-    log_probs: Reals
-    """Of the cells."""
-    onset: Timing
-    speed: Timing
-    evidence: float
-    """The log Bayes factor of a cascade, against arrivals that do not depend on position."""
-    arrivals: Reals
-    """[cells, bins + 1]: their law under the best front."""
-
-    def until(self, frames: int) -> "Fit":
-        """The same, from only the first frames."""
-        case = replace(self.case, series=self.case.series.until(frames))
-        curves = self.cells.sums(case.series.curves(case.stages))
-        return _fit_any_weather(case, self.cells, curves, None, self.onset.axis, self.speed.axis)
 
 
 def search(guesses: list[Case], seed: int, report: Callable[[int], None]) -> Fit:
@@ -103,14 +26,13 @@ def search(guesses: list[Case], seed: int, report: Callable[[int], None]) -> Fit
     lots, sample = random.random(len(guesses[0].sites)), guesses[0].series.sample(random)
     learnt: dict[Any, list[Family | GrowingCounts]] = {}
     for case in guesses:
-        if not any(x.case.metric is case.metric and x.evidence > _CLEAR for x in pilots):
-            if case.family not in learnt:
-                learnt[case.family] = _rivals(case, sample)
-            pilots += [_pilot(replace(case, family=x), lots) for x in learnt[case.family]]
+        if (key := (case.series, case.family)) not in learnt:
+            learnt[key] = _rivals(case, sample)
+        pilots += [_pilot(replace(case, family=family), lots) for family in learnt[key]]
+        report(1)
     fit = max(pilots, key=lambda each: each.evidence)
 
     for count in CELLS[1:]:
-        report(1)
         sites = np.union1d(sample, fit.cells.seeds)
         case = replace(
             fit.case, family=_learn(fit.case, sites, fit.arrivals[fit.cells.owners[sites]])
@@ -122,11 +44,11 @@ def search(guesses: list[Case], seed: int, report: Callable[[int], None]) -> Fit
             partial(Cells.sums, fields=case.series.curves(case.stages)), (fit.cells, cells)
         )
         onset, speed = (each.axis.following(each.wanted) for each in (fit.onset, fit.speed))
-        reached = fit.cells.sizes @ _come_by(before, fit.arrivals)
+        reached = fit.cells.sizes @ come_by(before, fit.arrivals)
         if count == CELLS[1]:
-            case = _shaped(case, cells, curves, onset, speed)
-        fit = _fit_any_weather(case, cells, curves, reached, onset, speed)
-    report(1)
+            case = shaped(case, cells, curves, onset, speed)
+        fit = fit_any_weather(case, cells, curves, reached, onset, speed)
+        report(1)
     return fit
 
 
@@ -134,40 +56,14 @@ def _pilot(case: Case, lots: Reals) -> Fit:
     curves, times = case.series.curves(case.stages), case.series.times
     foci = hot_spots(case.metric, case.sites, curves, lots)
     cells = around(case.metric, case.sites, foci, CELLS[0], lots)
-    reached = cells.sizes @ _come_by(sums := cells.sums(curves), None)
+    reached = cells.sizes @ come_by(sums := cells.sums(curves), None)
     extent = cells.distances[np.isfinite(cells.distances)].max()
-    first_signs = case.times[_prefixes(reached)[0] - 1]
+    first_signs = case.times[choose_prefixes(reached)[0] - 1]
     onset = onset_axis(times, first_signs) if case.onset is None else Axis.fixed(case.onset)
     speed = (
         speed_axis(times, case.spacing, extent) if case.speed is None else Axis.fixed(case.speed)
     )
-    return _fit(case, cells, sums, reached, onset, speed)
-
-
-def _shaped(case: Case, cells: Cells, curves: Reals, onset: Axis, speed: Axis) -> Case:
-    """With the wind, and then the roughness, under which the whole record is likeliest."""
-    onsets, speeds, prior = onset.grid(), speed.grid(), np.bincount(cells.owners, case.prior)
-    priors = xlogy(1, prior[:, None, None] * onsets.weights[:, None] * speeds.weights)
-
-    @cache
-    def evidence(wind: tuple[float, ...], roughness: Roughness = case.roughness) -> float:
-        fronts = Fronts(cells.travel(wind), case.spacing, case.times, onsets, speeds, roughness)
-        return float(log_sum((fronts.log_ratios(curves, case.device) + priors).ravel()))
-
-    wind = calm = (0.0,) * len(cells.bearings)
-    price = _WIND_PRICE * (1 + max(evidence(calm), 0) / _CLEAR)
-    for gust, axis in product(_GUSTS, range(len(wind))):
-        turned = ((*wind[:axis], wind[axis] + x, *wind[axis + 1 :]) for x in (0, gust, -gust))
-        allowed = (each for each in turned if np.linalg.norm(each) < _STRONGEST_WIND)
-        wind = max(allowed, key=lambda each: evidence(each) - price * np.square(each).sum())
-    return replace(case, wind=wind, roughness=max(ROUGHNESSES, key=partial(evidence, wind)))
-
-
-def _come_by(curves: Reals, law: Reals | None) -> Reals:
-    """[rows, bins]: the posterior probability of arrival by each bin; by default, under one law."""
-    chances = likelihoods(curves)
-    joint = chances * (usual_arrivals(chances) if law is None else law)
-    return joint.cumsum(1)[:, :-1] / joint.sum(1, keepdims=True)
+    return fit_once(case, cells, sums, reached, onset, speed)
 
 
 def _learn(case: Case, sites: Integers, law: Reals | None) -> Family | GrowingCounts:
@@ -177,7 +73,7 @@ def _learn(case: Case, sites: Integers, law: Reals | None) -> Family | GrowingCo
         return family
     seen, values, exposure = series.observed()
     for _ in range(_FIRST_STEPS if law is None else _LATER_STEPS):
-        come = _come_by(series.curves([(0, family)]).T.astype(float), law)
+        come = come_by(series.curves([(0, family)]).T.astype(float), law)
         family = family.refit(values, exposure, come.T[series.bins][seen].clip(0, 1))
     return family
 
@@ -185,73 +81,7 @@ def _learn(case: Case, sites: Integers, law: Reals | None) -> Family | GrowingCo
 def _rivals(case: Case, sample: Integers) -> list[Family | GrowingCounts]:
     """Sites that merely differ can pass for sites that grow, so the map must decide."""
     family = _learn(case, sample, None)
-    if not (case.learns and isinstance(family, Counts) and len(case.series.times) > 2):
+    may_grow = case.learns and len(case.series.times) > 2
+    if not (may_grow and isinstance(family, Counts) and family.rate1 > family.rate0):
         return [family]
     return list(dict.fromkeys([family, with_growth(family, case.series.at(sample))]))
-
-
-def _prefixes(reached: Reals) -> list[int]:
-    """Their numbers of bins: from the first signs to the whole record, evenly in log size."""
-    first = reached[min(int(reached.searchsorted(0.5)), len(reached) - 1)]
-    count = round(np.log(max(reached[-1], 1) / max(first, 1)) / np.log(_GROWTH))
-    sizes = np.geomspace(max(first, 1e-9), max(reached[-1], 1e-9), count + 1)[:-1]
-    return sorted({*(reached.searchsorted(sizes * 0.999) + 1).tolist(), len(reached)})
-
-
-def _fit_any_weather(case: Case, *known: Any) -> Fit:
-    """A wind is hard to tell from a source further downwind, so both stay possible."""
-    calm = _fit(replace(case, wind=()), *known)._replace(case=case)
-    if not any(case.wind):
-        return calm
-    windy = _fit(case, *known).log_probs + np.log(_WINDY)
-    return calm._replace(log_probs=np.logaddexp(calm.log_probs + np.log1p(-_WINDY), windy))
-
-
-def _fit(
-    case: Case, cells: Cells, curves: Reals, reached: Reals | None, onset: Axis, speed: Axis
-) -> Fit:
-    """`reached` is the expected number of sites by each bin."""
-    reached = cells.sizes @ _come_by(curves, None) if reached is None else reached
-    onsets, speeds, usual = onset.grid(), speed.grid(), usual_arrivals(likelihoods(curves))
-    fronts = Fronts(
-        cells.travel(case.wind), case.spacing, case.times, onsets, speeds, case.roughness
-    )
-    logs = xlogy(1, np.bincount(cells.owners, case.prior))
-    timing = np.log(onsets.weights[:, None] * speeds.weights)
-
-    prefixes = _prefixes(reached)
-    scores = [fronts.log_ratios(censored(curves, bins, usual), case.device) for bins in prefixes]
-    evidences = np.array([log_sum((x + timing + logs[:, None, None]).ravel()) for x in scores])
-    evidence = float(log_sum(evidences) - np.log(len(evidences)))
-    # Once a longer prefix has less evidence, the cascade has outgrown the model.
-    evidences = evidences[: evidences.argmax() + 1 if evidences.max() > 0 else None].clip(0)
-    worths = 1 / (1 + np.maximum.accumulate(evidences) / MOST_EVIDENCE)
-    powers = -np.diff(worths, append=0)  # an arrival is in every later prefix too
-    for bins, ratios, power, own in zip(prefixes, scores, powers, evidences, strict=False):
-        shortfall = np.minimum(ratios - _LEAST_FIT * own, 0) * (own > 0)
-        tempered = power * ratios + shortfall * (1 - worths[-1]) / len(powers) + timing
-        middles = np.exp(tempered - tempered.max()).sum((1, 2)) + 1e-200
-        logs = logs + np.log(fronts.drifted(middles, cells.sizes, reached[bins - 1]))
-    logs = logs - log_sum(logs)
-
-    def timed(tempered: Reals) -> Reals:
-        """The posterior of the onset and speed."""
-        tempered = tempered + timing
-        totals = log_sum(tempered.reshape(len(logs), -1))
-        return np.tensordot(np.exp(logs), np.exp(tempered - totals[:, None, None]), 1)
-
-    joint = timed(np.tensordot(powers, scores[: len(powers)], 1))
-    wanted = (joint + np.mean(list(map(timed, map(np.multiply, worths, scores))), 0)) / 2
-    onset_probs, speed_probs = ((joint.sum(axis), wanted.sum(axis)) for axis in (1, 0))
-    ratios = scores[len(powers) - 1][source := int(logs.argmax())]
-    front = fronts.arrivals(source, *np.unravel_index(ratios.argmax(), ratios.shape))
-    arrivals = (1 - fronts.jumps) * front + fronts.jumps * usual
-    return Fit(
-        case,
-        cells,
-        logs,
-        Timing(onset, *onset_probs),
-        Timing(speed, *speed_probs),
-        evidence,
-        arrivals,
-    )

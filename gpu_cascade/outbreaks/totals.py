@@ -36,6 +36,8 @@ def increments(totals: Any, times: Reals) -> tuple[Any, Reals]:
     """
     from scipy.optimize import isotonic_regression
 
+    inner = totals[1:-1]
+    inner[(inner < totals[:-2]) & (totals[2:] >= totals[:-2])] = np.nan  # a slip, not a correction
     for site in np.flatnonzero((_changes(totals)[0] < 0).any(0)):
         seen = ~np.isnan(totals[:, site])
         totals[seen, site] = isotonic_regression(totals[seen, site]).x

@@ -1,0 +1,179 @@
+"""From readings to a posterior that allows for the ways in which real fronts are not round.
+
+Neighbouring sites err together, so more of them soon say nothing new about the front's shape. The
+record is therefore read as a few prefixes, in each of which the cascade has about twice the radius
+that it had in the last. Each has its own onset, speed and middle, and its evidence is tempered to
+at most `MOST_EVIDENCE`. Early prefixes, with small fronts, then place the source most closely.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import xlogy
+
+from ..kernels.graphs.arcs import Integers, Reals
+from ..laws import log_sum
+from ..metrics import Metric
+from .cells import Cells
+from .families import Family
+from .fronts import ROUGHNESSES, Fronts, Roughness, censored, likelihoods, usual_arrivals
+from .grids import Axis
+from .growth import GrowingCounts
+from .series import Series, Stages
+
+MOST_EVIDENCE = 10.0
+"""In nats."""
+
+_GROWTH = 4  # of the sites reached, from one prefix to the next
+_GUSTS, _STRONGEST_WIND = (0.3, 0.15), 0.7  # as shares of the time that a front takes
+_WINDY = 1 / 3  # the weight of the likeliest wind, against none
+_WIND_PRICE = 8.0  # nats, for its square: a normal prior with a deviation of 0.25
+_LEAST_FIT = 0.25  # of the best front's log ratio; to fall short of that is no fault of shape
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """What is known or supposed. Arrays over sites follow `sites`, the metric's numbers."""
+
+    metric: Metric
+    sites: Integers
+    series: Series
+    prior: Reals
+    onset: float | None
+    speed: float | None
+    learns: bool
+    """Whether the signal is to be fitted."""
+    device: torch.device
+    family: Family | GrowingCounts
+    spacing: float
+    roughness: Roughness = ROUGHNESSES[0]
+    wind: tuple[float, ...] = ()
+
+    @cached_property
+    def stages(self) -> Stages:
+        return (
+            self.family.stages() if isinstance(self.family, GrowingCounts) else [(0, self.family)]
+        )
+
+    @cached_property
+    def times(self) -> Reals:
+        return self.series.arrival_times(self.stages)
+
+
+class Timing(NamedTuple):
+    axis: Axis
+    probs: Reals
+    """On its grid, if all the prefixes had one onset and speed."""
+    wanted: Reals
+    """That and each prefix's own, which the next grid must serve."""
+
+
+class Fit(NamedTuple):
+    case: Case
+    cells: Cells
+    log_probs: Reals
+    """Of the cells."""
+    onset: Timing
+    speed: Timing
+    evidence: float
+    """The log Bayes factor of a cascade, against arrivals that do not depend on position."""
+    arrivals: Reals
+    """[cells, bins + 1]: their law under the best front."""
+    reached: Reals
+    """The expected number of sites, by each bin."""
+
+    def until(self, frames: int) -> "Fit":
+        """The same, from only the first frames."""
+        case = replace(self.case, series=self.case.series.until(frames))
+        curves = self.cells.sums(case.series.curves(case.stages))
+        return fit_any_weather(case, self.cells, curves, None, self.onset.axis, self.speed.axis)
+
+
+def shaped(case: Case, cells: Cells, curves: Reals, onset: Axis, speed: Axis) -> Case:
+    """With the wind, and then the roughness, under which the whole record is likeliest."""
+    onsets, speeds, prior = onset.grid(), speed.grid(), np.bincount(cells.owners, case.prior)
+    priors = xlogy(1, prior[:, None, None] * onsets.weights[:, None] * speeds.weights)
+
+    @cache
+    def evidence(wind: tuple[float, ...], roughness: Roughness = case.roughness) -> float:
+        fronts = Fronts(cells.travel(wind), case.spacing, case.times, onsets, speeds, roughness)
+        return float(log_sum((fronts.log_ratios(curves, case.device) + priors).ravel()))
+
+    wind = calm = (0.0,) * len(cells.bearings)
+    price = _WIND_PRICE * (1 + max(evidence(calm), 0) / (4 * MOST_EVIDENCE))
+    for gust, axis in product(_GUSTS, range(len(wind))):
+        turned = ((*wind[:axis], wind[axis] + x, *wind[axis + 1 :]) for x in (0, gust, -gust))
+        allowed = (each for each in turned if np.linalg.norm(each) < _STRONGEST_WIND)
+        wind = max(allowed, key=lambda each: evidence(each) - price * np.square(each).sum())
+    return replace(case, wind=wind, roughness=max(ROUGHNESSES, key=partial(evidence, wind)))
+
+
+def come_by(curves: Reals, law: Reals | None) -> Reals:
+    """[rows, bins]: the posterior probability of arrival by each bin; by default, under one law."""
+    chances = likelihoods(curves)
+    joint = chances * (usual_arrivals(chances) if law is None else law)
+    return joint.cumsum(1)[:, :-1] / joint.sum(1, keepdims=True)
+
+
+def choose_prefixes(reached: Reals) -> list[int]:
+    """Their numbers of bins: from the first signs to the whole record, evenly in log size."""
+    first = reached[min(int(reached.searchsorted(0.5)), len(reached) - 1)]
+    count = round(np.log(max(reached[-1], 1) / max(first, 1)) / np.log(_GROWTH))
+    sizes = np.geomspace(max(first, 1e-9), max(reached[-1], 1e-9), count + 1)[:-1]
+    return sorted({*(reached.searchsorted(sizes * 0.999) + 1).tolist(), len(reached)})
+
+
+def fit_any_weather(case: Case, *known: Any) -> Fit:
+    """A wind is hard to tell from a source further downwind, so both stay possible."""
+    calm = fit_once(replace(case, wind=()), *known)._replace(case=case)
+    if not any(case.wind):
+        return calm
+    windy = fit_once(case, *known).log_probs + np.log(_WINDY)
+    return calm._replace(log_probs=np.logaddexp(calm.log_probs + np.log1p(-_WINDY), windy))
+
+
+def fit_once(
+    case: Case, cells: Cells, curves: Reals, reached: Reals | None, onset: Axis, speed: Axis
+) -> Fit:
+    """`reached` is the expected number of sites by each bin."""
+    reached = cells.sizes @ come_by(curves, None) if reached is None else reached
+    onsets, speeds, usual = onset.grid(), speed.grid(), usual_arrivals(likelihoods(curves))
+    fronts = Fronts(
+        cells.travel(case.wind), case.spacing, case.times, onsets, speeds, case.roughness
+    )
+    logs = xlogy(1, np.bincount(cells.owners, case.prior))
+    timing = np.log(onsets.weights[:, None] * speeds.weights)
+
+    prefixes = choose_prefixes(reached)
+    scores = [fronts.log_ratios(censored(curves, bins, usual), case.device) for bins in prefixes]
+    evidences = np.array([log_sum((x + timing + logs[:, None, None]).ravel()) for x in scores])
+    evidence = float(log_sum(evidences) - np.log(len(evidences)))
+    # Once a longer prefix has less evidence, the cascade has outgrown the model.
+    evidences = evidences[: evidences.argmax() + 1 if evidences.max() > 0 else None].clip(0)
+    worths = 1 / (1 + np.maximum.accumulate(evidences) / MOST_EVIDENCE)
+    powers = -np.diff(worths, append=0)  # an arrival is in every later prefix too
+    for bins, ratios, power, own in zip(prefixes, scores, powers, evidences, strict=False):
+        shortfall = np.minimum(ratios - _LEAST_FIT * own, 0) * (own > 0)
+        tempered = power * ratios + shortfall * (1 - worths[-1]) / len(powers) + timing
+        middles = np.exp(tempered - tempered.max()).sum((1, 2)) + 1e-200
+        logs = logs + np.log(fronts.drifted(middles, cells.sizes, reached[bins - 1]))
+    logs = logs - log_sum(logs)
+
+    def timed(tempered: Reals) -> Reals:
+        """The posterior of the onset and speed."""
+        tempered = tempered + timing
+        totals = log_sum(tempered.reshape(len(logs), -1))
+        return np.tensordot(np.exp(logs), np.exp(tempered - totals[:, None, None]), 1)
+
+    joint = timed(np.tensordot(powers, scores[: len(powers)], 1))
+    wanted = (joint + np.mean(list(map(timed, map(np.multiply, worths, scores))), 0)) / 2
+    onset_probs, speed_probs = ((joint.sum(axis), wanted.sum(axis)) for axis in (1, 0))
+    ratios = scores[len(powers) - 1][source := int(logs.argmax())]
+    front = fronts.arrivals(source, *np.unravel_index(ratios.argmax(), ratios.shape))
+    arrivals = (1 - fronts.jumps) * front + fronts.jumps * usual
+    timings = Timing(onset, *onset_probs), Timing(speed, *speed_probs)
+    return Fit(case, cells, logs, *timings, evidence, arrivals, reached)
