@@ -113,7 +113,7 @@ def cost(job: Callable[[], object]) -> str:
     tracemalloc.stop()
     start = perf_counter()
     job()
-    return f"{(perf_counter() - start) * 1e3:,.3g} ms, {peak / 2**20:,.0f} MiB"
+    return f"{(perf_counter() - start) * 1e3:,.1f} ms, {peak / 2**20:,.0f} MiB"
 
 
 def main() -> None:

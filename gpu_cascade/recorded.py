@@ -110,9 +110,8 @@ def _aligned(name: str, values: Any, layout: Layout, absent: Any) -> Any:
         return values
     sites = layout.find(values.index.map(str))
     if (sites < 0).any() or values.index.has_duplicates:
-        raise InputError(
-            f"the index of {name} must name sites, each once; got {values.index[int(sites.argmin())]!r}"
-        )
+        stray = values.index[int(sites.argmin())]
+        raise InputError(f"the index of {name} must name sites, each once; got {stray!r}")
     whole = values.set_axis(layout.places[sites]).reindex(
         range(layout.space.size), fill_value=absent
     )

@@ -177,7 +177,8 @@ def test_a_series_goes_by_its_index_and_times_may_be_text_or_missing():
         assert torch.allclose(
             locate(given, SPACE, signal="arrivals").probs, expected.probs, atol=1e-6
         )
-    assert_found(locate(np.nan_to_num(known), SPACE, signal="arrivals"), source)
+    with pytest.raises(InputError, match="arrival time 0"):
+        locate(np.nan_to_num(known), SPACE, signal="arrivals")
 
     people, days = SITES.set_index("site").people, [f"2020-03-{day:02}" for day in range(1, 15)]
     counts = random.poisson(np.where(come, 8, 0.5) * people.to_numpy() / 1000)

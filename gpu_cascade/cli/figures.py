@@ -85,7 +85,7 @@ def fig2(table: pd.DataFrame) -> Figure:
         axes.plot(true, rows["pooled_paper"], "^", label="pooled, eq. (11)")
         axes.plot(true, rows["pooled"], "o", label="pooled, shell form")
         axes.set(xlabel="true θ", ylabel="learnt θ", title=f"(b) {law}")
-    panels[0].legend()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower right", ncols=3)
     return figure
 
 

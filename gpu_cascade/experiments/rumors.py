@@ -71,7 +71,7 @@ def fig2(full: bool, **options: Any) -> pd.DataFrame:
 def _bounds(full: bool, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
     options = options | {"form": "paper", "trials": 50_000 if full else 4000}
     for law in (Zipf(theta, _TREE_LONGEST) for theta in (0.0, 1.0, 2.0)):
-        for used in np.arange(0, 5.1, 0.25 if full else 1).tolist():
+        for used in np.arange(0, 5.1, 0.25 if full else 0.5).tolist():
             result = tree.monte_carlo(3, _TREE_SIZE, law, assumed=law.at(used), **options)
             row = {"panel": "a", "law": "Zipf", "theta": law.theta, "used": used}
             rate, se, *_ = result.top(1)

@@ -41,14 +41,12 @@ def flat(name: str, frame: Any, space: Space) -> Reals:
 
 
 def arrival_guesses(arrivals: Reals) -> Guesses:
-    """From a time for each site, NaN where none was reported. Many zeros may mean that too."""
-    is_zero = arrivals == 0
-    is_unclear = is_zero.mean() > 0.1 and (arrivals > 0).any() and not (arrivals < 0).any()
-    readings = [arrivals, *[np.where(is_zero, np.nan, arrivals)] * bool(is_unclear)]
-    return [(_arrival_series(each), Arrivals()) for each in readings]
-
-
-def _arrival_series(arrivals: Reals) -> Series:
+    """From a time for each site, NaN where none was reported."""
+    if (zeros := (arrivals == 0).sum()) > 5 + 0.1 * len(arrivals) and not (arrivals < 0).any():
+        raise InputError(
+            f"{zeros:,} sites have the arrival time 0. If they were not reached, leave their times "
+            "empty; if they were by then, add 1 to every time"
+        )
     is_reported = np.isfinite(arrivals)
     times = np.unique(arrivals[is_reported])
     if not len(times):
@@ -63,7 +61,7 @@ def _arrival_series(arrivals: Reals) -> Series:
     values = np.add(frames >= firsts, frames == firsts, dtype=np.float32)
     values[:, ~is_reported] = np.nan
     values[-1, ~is_reported] = -1
-    return Series(values, times, np.ones((1, 1)))
+    return [(Series(values, times, np.ones((1, 1))), Arrivals())]
 
 
 class Intake:
