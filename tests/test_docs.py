@@ -39,3 +39,7 @@ def test_the_examples_of_rumors_find_their_source():
     names = run_examples("docs/rumors.md")
     assert (8, 8) in names["found"].credible_set(0.99)
     assert names["learnt"].low < 1 < names["learnt"].high
+
+
+def test_the_example_of_an_outbreak_finds_its_source():
+    assert "town7" in run_examples("docs/outbreaks.md")["found"].credible_sites(0.9)

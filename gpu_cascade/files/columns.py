@@ -62,13 +62,15 @@ def open_table(
                     )
             table.rename({name: role for role, name in roles.items()})
             return table
+    full = [form for form in forms if len(form) == len(forms[0])]
+    wanted = " or ".join(map(", ".join, full))
     lacking = min(
-        ([x for x in forms[0] if x not in roles] for *_, roles in headers),
+        ([x for x in form if x not in roles] for form in full for *_, roles in headers),
         key=len,
         default=forms[0],
     )
     raise InputError(
-        f"{label} needs a header line with the columns {', '.join(forms[0])}; it lacks "
+        f"{label} needs a header line with the columns {wanted}; it lacks "
         f"{', '.join(named.get(role, role) for role in lacking)}. --columns names others"
     )
 
