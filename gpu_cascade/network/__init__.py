@@ -4,8 +4,8 @@ from ..graphs import Graph
 from .estimators import locate, pool
 from .montecarlo import compare, monte_carlo
 from .placement import dgba, diameter, dsba
-from .posterior import Sampling
 from .spreading import Spread, spread
+from .visits import Sampling
 
 __all__ = [
     "Graph",

@@ -21,6 +21,7 @@ from ..kernels.graphs import ages, spreading
 from ..kernels.graphs.ages import CHAINS, WHOLE
 from ..kernels.graphs.arcs import Arcs, Integers, Reals
 from ..kernels.graphs.search import search
+from ..kernels.graphs.waits import redraw_waits
 from ..kernels.memory import aligned
 from ..snapshots import Snapshot
 
@@ -174,7 +175,7 @@ class Chains:
         self._state.floors[:] = weights / target.model.strengths * WHOLE
         orders = np.argsort(-self._ages.T.copy())
         room = np.empty(len(strays), bool), np.empty(len(strays))
-        ages.redraw_waits(target.model, target.doubts, self._state, orders, self._key(), *room)
+        redraw_waits(target.model, target.doubts, self._state, orders, self._key(), *room)
         ages.advance(target.model, target.doubts, target.clumps, self._state, self._key(), tallies)
 
         sources, parts, roots, others = tallies.transpose(1, 0, 2)

@@ -13,8 +13,9 @@ from ..laws import Form, Law, as_law
 from ..rankings import Ranking
 from ..snapshots import Snapshot, read_snapshot
 from .heuristics import bfs_centralities, bfs_likelihoods, greatest_and_total_hops
-from .posterior import Sampling, as_sampling, posterior
+from .posterior import posterior
 from .priors import Prior, read_weights, require_some
+from .visits import Sampling, as_sampling
 
 Method = Literal[
     "posterior", "map-bfs", "bfs", "rumor-centrality", "jordan", "distance", "neighbour"

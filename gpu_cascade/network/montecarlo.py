@@ -21,9 +21,9 @@ from ..runner import Columns, Folder
 from ..snapshots import Snapshot
 from . import placement as placing
 from .estimators import Method, estimate
-from .posterior import Sampling, as_sampling
 from .priors import Prior
 from .spreading import run
+from .visits import Sampling, as_sampling
 
 Placement = Literal["uniform", "dsba", "dgba"]
 

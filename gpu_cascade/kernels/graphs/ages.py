@@ -4,7 +4,6 @@
 older neighbours that may have reached it, in fixed point, so that it is exactly 0 for an orphan.
 """
 
-from math import log as scalar_log
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,6 @@ CHAINS = LANES
 WHOLE = 2**30
 """The support of a node whose neighbours are all older."""
 
-_RESIZES = 4  # tries in a round, for each unknown node
 _EXTREME = 1e25  # a move with a ratio beyond this, or its inverse, is refused in both directions
 
 Floats = NDArray[np.float32]
@@ -274,74 +272,3 @@ def advance(model: Any, doubts: Any, clumps: Any, state: Any, key: int, tallies:
         store(tallies[sweep], LANES, where(orphans == 1, part, 0))
         store(tallies[sweep], 2 * LANES, roots)
         store(tallies[sweep], 3 * LANES, strays)
-
-
-@inline
-def _joined(model: Any, is_in: Any, node: int) -> float:
-    """Mark a node as reached, and give what that adds to the boundary's rate."""
-    change = np.float64(model.outward[node])
-    for arc in arcs_from(model.starts, np.uintp(node)):
-        change += model.rates[arc] * (1.0 - 2 * is_in[model.ends[arc]])
-    is_in[node] = True
-    return change
-
-
-@routine
-def _resize(
-    model: Any, doubts: Any, state: Any, chain: int, key: int, count: int, room: Any
-) -> int:
-    """Add an unknown node to the end of the order, or take one off, with the times summed out.
-
-    The last wait may be far longer than any step of an age. Gives the new number of nodes.
-    """
-    order, is_in, boundaries = room
-    for _ in range(_RESIZES * len(doubts.unknown)):
-        key += 4 * GAMMA
-        pick = int(fraction(key) * 2 * len(doubts.unknown))
-        adds = pick % 2 == 1
-        node, before = (doubts.unknown[pick // 2], count) if adds else (order[count - 1], count - 1)
-        if is_in[node] == adds or not doubts.is_unknown[node] or before == 0:
-            continue
-        at, support = node * LANES + chain, 0
-        side = state.sides[at] ^ (adds & doubts.may_flip[node] & (fraction(key + GAMMA) < 0.5))
-        for arc in arcs_from(model.starts, np.uintp(node)):
-            end = model.ends[arc]
-            is_parent = state.sides[end * LANES + chain] == side - (node == doubts.protector)
-            support += model.gets[arc] * (is_in[end] & is_parent)
-        weight = max(support, state.floors[side, node]) / WHOLE * model.strengths[node]
-        ways = len(doubts.unknown) * (1 + doubts.may_flip[node])
-        odds, luck = weight * ways / boundaries[before - 1], fraction(key + 2 * GAMMA)
-        if adds and luck < odds:
-            order[count], state.sides[at] = node, side
-            boundaries[count] = boundaries[count - 1] + _joined(model, is_in, node)
-            count += 1
-        elif not adds and luck * odds < 1:
-            is_in[node], count = False, count - 1
-            state.ages[at] = scalar_log(fraction(key + 3 * GAMMA)) / model.strengths[node]
-            state.sides[at] ^= doubts.may_flip[node] & (fraction(key + GAMMA) < 0.5)
-    return count
-
-
-@kernel
-def redraw_waits(
-    model: Any, doubts: Any, state: Any, orders: Any, key: int, is_in: Any, boundaries: Any
-) -> None:
-    """Given each chain's order, oldest first, the waits between arrivals are independent."""
-    for chain, order in enumerate(orders):
-        boundary, count = 0.0, 0
-        for node in order:
-            is_in[node] = False
-        while count < len(order) and state.ages[order[count] * LANES + chain] > 0:
-            boundaries[count] = boundary = boundary + _joined(model, is_in, order[count])
-            count += 1
-        if doubts is not None:
-            room = order, is_in, boundaries
-            count = _resize(model, doubts, state, chain, scramble(key + chain), count, room)
-            if count == len(order) and doubts.last_rate:
-                boundaries[count - 1] = doubts.last_rate
-        age = np.float32(0)
-        for place in range(count - 1, -1, -1):  # rounding must not make two ages equal
-            key += GAMMA
-            wait = -scalar_log(fraction(key)) / boundaries[place]
-            age = max(np.float32(age + wait), age * np.float32(1 + 2**-22))
-            state.ages[order[place] * LANES + chain] = age
