@@ -20,7 +20,7 @@ from ..laws import log_sum
 from ..metrics import Metric
 from .cells import Cells
 from .families import Family
-from .fronts import ROUGHNESSES, Fronts, Roughness, censored, likelihoods, usual_arrivals
+from .fronts import ROUGHNESSES, Fronts, Roughness, likelihoods, usual_arrivals
 from .grids import Axis
 from .growth import GrowingCounts
 from .series import Series, Stages
@@ -149,7 +149,7 @@ def fit_once(
     timing = np.log(onsets.weights[:, None] * speeds.weights)
 
     prefixes = choose_prefixes(reached)
-    scores = [fronts.log_ratios(censored(curves, bins, usual), case.device) for bins in prefixes]
+    scores = [fronts.log_ratios(curves[:, : bins + 1], case.device) for bins in prefixes]
     evidences = np.array([log_sum((x + timing + logs[:, None, None]).ravel()) for x in scores])
     evidence = float(log_sum(evidences) - np.log(len(evidences)))
     # Once a longer prefix has less evidence, the cascade has outgrown the model.

@@ -14,7 +14,6 @@ from torch.nn.functional import embedding_bag
 
 from ..devices import send
 from ..kernels.graphs.arcs import Integers, Reals
-from ..laws import log_sum
 
 DRIFT = 0.12
 """On average, the share of the reached sites that lie nearer the source than their middle does."""
@@ -55,12 +54,6 @@ def usual_arrivals(likelihoods: Reals) -> Reals:
         counts = law * (1 / (likelihoods @ law) @ likelihoods) + _SPARE_SITES / len(law)
         law = counts / counts.sum()
     return law
-
-
-def censored(curves: Reals, bins: int, law: Reals) -> Reals:
-    """The curves, where all that matters of an arrival after some bins is that it came later."""
-    later = log_sum(curves[:, bins:] + np.log(law[bins:] / law[bins:].sum()))
-    return np.column_stack([curves[:, :bins], later])
 
 
 def _predicted(likelihoods: Reals) -> Reals:
