@@ -25,7 +25,7 @@ from .grids import Axis
 from .growth import GrowingCounts
 from .series import Series, Stages
 
-MOST_EVIDENCE = 10.0
+MOST_EVIDENCE = 14.0
 """In nats."""
 
 _GROWTH = 4  # of the sites reached, from one prefix to the next
@@ -155,7 +155,10 @@ def fit_once(
     # Once a longer prefix has less evidence, the cascade has outgrown the model.
     evidences = evidences[: evidences.argmax() + 1 if evidences.max() > 0 else None].clip(0)
     worths = 1 / (1 + np.maximum.accumulate(evidences) / MOST_EVIDENCE)
-    powers = -np.diff(worths, append=0)  # an arrival is in every later prefix too
+    # Prefixes overlap, so each counts for the share of its evidence that is new.
+    peaks = np.maximum.accumulate(evidences)
+    powers = worths * np.diff(peaks, prepend=0) / np.maximum(peaks, 1)
+    powers[-1] += max(1 - peaks[-1], 0)
     for bins, ratios, power, own in zip(prefixes, scores, powers, evidences, strict=False):
         shortfall = np.minimum(ratios - _LEAST_FIT * own, 0) * (own > 0)
         tempered = power * ratios + shortfall * (1 - worths[-1]) / len(powers) + timing

@@ -15,7 +15,7 @@ from torch.nn.functional import embedding_bag
 from ..devices import send
 from ..kernels.graphs.arcs import Integers, Reals
 
-DRIFT = 0.12
+DRIFT = 0.1
 """On average, the share of the reached sites that lie nearer the source than their middle does."""
 
 _RING = 1.1  # the ratio of one distance to the next
