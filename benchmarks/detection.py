@@ -1,6 +1,6 @@
 """How often each method finds a rumor's source, and whether the posterior is honest.
 
-Prints a Markdown table. It takes about half an hour on two cores; `--large` runs snapshots of
+Prints a Markdown table. It takes about 20 minutes on two cores; `--large` runs snapshots of
 10,000 nodes instead.
 """
 

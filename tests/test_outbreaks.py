@@ -361,3 +361,4 @@ def test_real_outbreaks_with_nothing_stated(data, folder, days, origin, within):
     places = found.table().set_index("site").loc[[found.estimate, origin], list(found.layout.axes)]
     assert Sites(places.to_numpy(), lat_lon=is_italy).distance([0])[1] <= within
     assert origin in found.credible_sites(0.9)
+    assert len(found.credible_sites(0.9)) <= len(sites) / 10
