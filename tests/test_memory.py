@@ -46,7 +46,7 @@ def test_trials_add_only_their_results(threads):
     threads(1)
     space = Lattice((61, 61))
     prior = space.ball((30, 30), 20)
-    results = sum(column.nbytes for column in empty_columns(50_000, 2).values())
+    results = sum(column.nbytes for column in empty_columns(50_000, space).values())
     assert peak(60_000) - peak(10_000) < results + 50_000 * 64
 
 

@@ -24,7 +24,7 @@ from ..errors import InputError
 SEPARATORS = "\t", ";", "|", ",", " "
 COMMENT = re.compile(r"^[#%]([#% \t].*)?$", re.M)
 _HEADER_WITHIN = 50
-_BYTES_A_BYTE = 12  # of memory, for a file being read
+_BYTES_A_BYTE = 22  # of memory, for a file being read
 _MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none"
 _TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
