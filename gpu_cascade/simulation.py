@@ -13,7 +13,7 @@ from .clock import BEFORE_ONSET, Clock
 from .devices import count_up_to, require_memory, to_widest
 from .irregular import posterior_class
 from .kernels import Backend
-from .kernels.keys import word
+from .kernels.keys import below, word
 from .kernels.regions import Region
 from .kernels.specs import LARGEST_FLOAT32_RATIO, Balls, Draws, Evidence, Fields
 from .lattice import Lattice
@@ -90,7 +90,7 @@ class Simulation:
 
     def start(self, places: range, keys: Tensor, rows: Tensor) -> Batch:
         totals, before = (x.index_select(0, rows) for x in (self._totals, self._before))
-        picks = before + (word(keys, _SOURCE_WORD) & (2**63 - 1)) % totals
+        picks = before + below(word(keys, _SOURCE_WORD), totals)
         cells = count_up_to(self._cumulative, picks) % self.candidates.size
         numbers = torch.arange(places.start, places.stop, device=self.device)
         trials = numbers, keys, self.candidates.coordinates(cells), rows

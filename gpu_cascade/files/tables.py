@@ -42,9 +42,9 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not a whole gzip file: {error}") from None
 
 
-def read_table(path: Path, wanted: Sequence[str], text: str | None = None) -> "Table":
+def read_table(path: Path, wanted: Sequence[str], text: str) -> "Table":
     """The rows below the first line that names all the wanted columns."""
-    text, closest = read_text(path) if text is None else text, list(wanted)
+    closest = list(wanted)
     for (number, line), separator in product(enumerate(first_lines(text)), SEPARATORS):
         names = {name.lower() for name in split_cells(line, separator)}
         closest = min(closest, [name for name in wanted if name not in names], key=len)

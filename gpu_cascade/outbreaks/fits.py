@@ -154,9 +154,9 @@ def fit_once(
     evidence = float(log_sum(evidences) - np.log(len(evidences)))
     # Once a longer prefix has less evidence, the cascade has outgrown the model.
     evidences = evidences[: evidences.argmax() + 1 if evidences.max() > 0 else None].clip(0)
-    worths = 1 / (1 + np.maximum.accumulate(evidences) / MOST_EVIDENCE)
-    # Prefixes overlap, so each counts for the share of its evidence that is new.
     peaks = np.maximum.accumulate(evidences)
+    worths = 1 / (1 + peaks / MOST_EVIDENCE)
+    # Prefixes overlap, so each counts for the share of its evidence that is new.
     powers = worths * np.diff(peaks, prepend=0) / np.maximum(peaks, 1)
     powers[-1] += max(1 - peaks[-1], 0)
     for bins, ratios, power, own in zip(prefixes, scores, powers, evidences, strict=False):
