@@ -1,68 +1,47 @@
-"""Time the lattice engine on the CPU beside plain PyTorch."""
+"""Time every feature beside its baseline or peer, after checking that they agree."""
 
-from collections.abc import Iterator
+import re
 from enum import StrEnum
 from typing import Annotated
 
 import torch
 import typer
-from contests import Experiment, Row, time_ball_sum, time_monte_carlo, time_tracker
+from parts import fields, rumors, spaces, trials
 
-FIELDS = [  # shape, batch sizes, radii
-    ((32, 32), (1, 1024), (1, 2, 8, 24)),
-    ((101, 67), (1, 128), (3, 5, 8, 40)),
-    ((256, 256), (1, 32), (1, 2, 8, 32, 128)),
-    ((1024, 1024), (1,), (2, 8, 100)),
-    ((4096, 4096), (1,), (1, 8, 500)),
-    ((16, 16, 16), (1, 256), (1, 2, 8, 16)),
-    ((64, 64, 64), (1, 8), (1, 3, 8, 32)),
-    ((256, 256, 256), (1,), (1, 8, 48)),
-]
-EXPERIMENTS = [
-    Experiment((101, 101), 30, 1.0, 10_000),
-    Experiment((101, 101), 30, 0.5, 10_000),
-    Experiment((101, 101), 10, 0.1, 10_000),
-    Experiment((601, 601), 200, 0.25, 200),
-    Experiment((101, 101), None, 0.5, 4000),
-    Experiment((61, 61, 61), 10, 0.5, 4000),
-    Experiment((121, 121, 121), 40, 0.25, 100),
-    Experiment((31, 31, 31), None, 0.5, 2000),
-    Experiment((101, 101), 30, 0.5, 30, seeds=50),
-    Experiment((101, 101), 30, 0.5, 1, seeds=50),
-]
-
-
-class Part(StrEnum):
-    BALL_SUM = "ball-sum"
-    TRACKER = "tracker"
-    MONTE_CARLO = "monte-carlo"
-
-
-def rows(part: Part) -> Iterator[Row]:
-    if part == Part.MONTE_CARLO:
-        yield from (time_monte_carlo(each, torch.device("cpu"), ["auto"]) for each in EXPERIMENTS)
-        return
-    timer = time_ball_sum if part == Part.BALL_SUM else time_tracker
-    generator = torch.Generator().manual_seed(0)
-    for shape, batches, radii in FIELDS:
-        for batch in batches:
-            values = torch.randn(batch, *shape, generator=generator)
-            yield from (timer(values, radius, ["auto"]) for radius in radii)
+PARTS = {
+    "ball-sum": fields.ball_sums,
+    "tracker": fields.trackers,
+    "monte-carlo": trials.monte_carlos,
+    "rules": trials.rules,
+    "spaces": spaces.spaces,
+    "tree": rumors.trees_part,
+    "network": rumors.networks,
+}
+Name = StrEnum("Name", list(PARTS))
 
 
 def main(
-    parts: Annotated[list[Part] | None, typer.Argument(help="By default, all.")] = None,
+    parts: Annotated[list[Name] | None, typer.Argument(help="By default, all.")] = None,
+    match: Annotated[str, typer.Option(help="Only the jobs with this regular expression.")] = "",
     threads: Annotated[int | None, typer.Option(help="For both sides.")] = None,
 ) -> None:
-    """Print a Markdown table for each part."""
+    """Print a Markdown table for each part. A ratio is the rival's time over ours."""
     torch.set_num_threads(threads or torch.get_num_threads())
-    # Subnormal probabilities would slow only the baseline down.
-    torch.set_flush_denormal(True)
-    for part in parts or list(Part):
-        print(f"\n| {part} | baseline | baseline, ms | ours, ms | ratio |\n|---|---|--:|--:|--:|")
-        for job, method, (theirs, ours) in rows(part):
-            times = f"{theirs * 1e3:,.3f} | {ours * 1e3:,.3f}"
-            print(f"| {job} | {method} | {times} | {theirs / ours:.1f} |", flush=True)
+    torch.set_flush_denormal(True)  # subnormal probabilities would slow only the baseline down
+    torch.manual_seed(0)
+    for part in parts or PARTS:
+        print(f"\n| {part} | Rival | Rival, ms | Ours, ms | Ratio | Aim | Our peak, MiB |")
+        print(f"|---|---|{'--:|' * 5}")
+        for job, make in PARTS[part]():
+            if re.search(match, job):
+                contest = make()
+                (ours, theirs), peak = contest.seconds(), contest.peak(contest.ours)
+                aim = f"{contest.floor:.2g}" + " missed" * (theirs < contest.floor * ours)
+                cells = f"{theirs * 1e3:,.4g}", f"{ours * 1e3:,.4g}", f"{theirs / ours:.2f}", aim
+                print(
+                    f"| {job} | {contest.rival} | {' | '.join(cells)} | {peak / 2**20:,.0f} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

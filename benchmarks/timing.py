@@ -1,6 +1,11 @@
-"""Timing that a noisy machine cannot easily tilt."""
+"""Timing that a noisy machine cannot easily tilt, and peak memory."""
 
+import gc
+import sys
 from collections.abc import Callable
+from ctypes import CDLL
+from math import nan
+from pathlib import Path
 from time import perf_counter, sleep
 
 import torch
@@ -17,13 +22,17 @@ def _seconds(job: Job) -> float:
 
 
 def best_time(job: Job, budget: float) -> float:
-    """The shortest of as many runs as fit the budget, and of at least two."""
-    times = [_seconds(job), _seconds(job)]
-    spent = sum(times)
+    """The shortest of as many runs as fit the budget, and of at least one."""
+    spent = best = _seconds(job)
     while spent < budget:
-        times.append(_seconds(job))
-        spent += times[-1]
-    return min(times)
+        seconds = _seconds(job)
+        spent, best = spent + seconds, min(best, seconds)
+    return best
+
+
+def warm_time(job: Job, budget: float = 0.02) -> float:
+    """The same, after a run to warm the job up."""
+    return min(_seconds(job), best_time(job, budget))
 
 
 def side_by_side(*jobs: Job, rounds: int = 3, budget: float = 0.1) -> list[float]:
@@ -34,3 +43,19 @@ def side_by_side(*jobs: Job, rounds: int = 3, budget: float = 0.1) -> list[float
         return best_time(job, budget)
 
     return list(map(min, zip(*([turn(job) for job in jobs] for _ in range(rounds)), strict=True)))
+
+
+def peak_memory(job: Job) -> float:
+    """The resident bytes that a job adds at its peak. Only Linux can reset a process's peak."""
+    if sys.platform != "linux":
+        return nan
+    gc.collect()
+    CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _high_water_mark()
+    job()
+    return _high_water_mark() - before
+
+
+def _high_water_mark() -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
