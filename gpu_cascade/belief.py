@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from math import inf, log
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,10 +11,8 @@ from .devices import CPU, Array, as_tensor, require_memory, to_numpy, to_widest,
 from .errors import InputError
 from .kernels.plain.weights import ordered_cumsum
 from .kernels.regions import Region
-from .kernels.specs import PEAK, Balls, Draws, Evidence, Fields, Kernels, Law, Quadratic
-from .lattice import Lattice
+from .kernels.specs import PEAK, Draws, Evidence, Fields, Kernels, Law, Quadratic
 from .space import Space
-from .spaces import MetricSpace
 
 WHOLE = 2**44
 
@@ -54,24 +52,17 @@ class Belief(NamedTuple):
     ) -> "Belief":
         """Add to each source's log weight the ratios of the readings within `radius` of it."""
         (ratios, cells), region, coarse = evidence.fields, self.weights.region, self.coarse
-        if isinstance(space, Lattice) and radius >= space.diameter:
-            fine = Fields(
-                self.fine + 0 * ratios[:, :1], region
-            )  # all gain the same, so no gradient
+        if space.is_covered(radius):  # all gain the same
+            fine = Fields(self.fine + 0 * ratios[:, :1], region)
             return Belief.summarised(fine, coarse, kernels, dtype)
 
-        def irregular_sums(space: MetricSpace, values: Tensor, exact: bool) -> Tensor:
-            sums = space.ball_sums(values.to(self.fine.dtype), radius, exact)
-            return region.take(sums.unflatten(1, space.shape))
+        def ball_sums(values: Tensor, **precision: Any) -> Tensor:
+            fields = Fields(values.to(self.fine.dtype), cells)
+            return space.ball_sums(fields, region, radius, kernels, **precision)
 
-        balls = Balls.between(cells, region, space.periods, radius)
         if evidence.bound > (threshold := outlier_threshold(ratios.device)):
             outliers = ratios.detach().round().where(ratios.abs() > threshold, 0)
-            if isinstance(space, MetricSpace):
-                sums = irregular_sums(space, outliers, exact=True)
-            else:
-                spread = cells.unpack(outliers.to(self.fine.dtype), 0)
-                sums = region.pack(kernels.ball_sum(spread, balls, whole_up_to=evidence.bound + 1))
+            sums = ball_sums(outliers, whole_up_to=evidence.bound + 1)
             coarse = sums + (0 if coarse is None else coarse)
             coarse = coarse.masked_fill(self.fine == -inf, -inf)
             coarse -= coarse.amax(1, keepdim=True)
@@ -81,23 +72,23 @@ class Belief(NamedTuple):
                     f"log-likelihood ratios of {evidence.bound:.3g} overflow their sum"
                 )
             evidence = evidence._replace(fields=Fields(ratios - outliers, cells), bound=threshold)
-        if isinstance(space, MetricSpace):
-            values = self.fine - self.table[:, PEAK, None].detach()
-            values = values + irregular_sums(space, evidence.fields.values, exact=False)
-        else:
+        if balls := space.balls(cells, region, radius):
             values = kernels.accumulate(
                 Fields(self.fine, region), self.table, evidence, balls, dtype
             )
+        else:
+            peak = self.table.detach().narrow(1, PEAK, 1)
+            values = self.fine - peak + ball_sums(evidence.fields.values)
         return Belief.summarised(Fields(values, region), coarse, kernels, dtype)
 
     def absorb_ordinary(
         self, space: Space, frames: Tensor, quadratic: Quadratic, radius: int, kernels: Kernels
     ) -> "Belief | None":
         """`absorb` straight from whole frames, if the kernels offer that."""
-        if not isinstance(space, Lattice) or self.coarse is not None or radius >= space.diameter:
-            return None
         region = self.weights.region
-        balls = Balls(space.shape, (space.periodic,) * space.ndim, radius, region.box)
+        balls = space.balls(Region.whole(space.shape), region, radius)
+        if balls is None or self.coarse is not None or space.is_covered(radius):
+            return None
         found = kernels.update(self.weights, self.table, frames, quadratic, balls)
         if found is None:
             return None

@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from .batches import HOST_BATCH_TRIALS
 from .devices import may_hold
 from .errors import InputError
 from .lattice import Lattice
@@ -18,7 +15,6 @@ from .problem import Problem
 from .runner import Columns
 from .simulation import Batch
 from .space import Space
-from .spaces import MetricSpace
 from .stopping.base import Rule, objective_of
 
 _SCALARS = "stop_time", "variance", "expected_loss"
@@ -72,7 +68,7 @@ class Endings:
         found["squared_error"], found["distance"] = space.errors(self._sources, estimate)
         for name, values in found.items():
             out[name][:] = values.numpy(force=True)
-        out["affected"][:] = _affected(space, out["stop_time"], out["source"])
+        out["affected"][:] = space.reached(out["source"], out["stop_time"])
 
 
 def _decide(rule: Rule, posterior: Posterior) -> Tensor:
@@ -93,22 +89,3 @@ def _rows(rule: Rule, posterior: Posterior) -> Tensor:
         estimate, loss = posterior.estimate(objective), posterior.expected_loss(objective)
     times = torch.full_like(loss, posterior.time)
     return torch.column_stack([times, posterior.variance, loss, estimate.to(loss)])
-
-
-def _affected(space: Space, radii: NDArray[Any], centres: NDArray[Any]) -> NDArray[Any]:
-    """|N(time)| for each trial. Only the balls that a border cuts need counting one by one."""
-    if isinstance(space, MetricSpace):
-        times, rows = np.unique(radii, return_inverse=True)
-        fields = np.stack([space.ball_sizes(space.radius_at(time, 1)) for time in times.tolist()])
-        return fields[rows, *centres.T]
-    assert isinstance(space, Lattice)
-    sizes = np.array([space.ball_size(t) for t in range(min(radii.max(), space.diameter) + 1)])
-    counts = sizes[radii.clip(max=space.diameter)]
-    cut = np.zeros(len(radii), bool)
-    for places, side in zip(centres.T, () if space.periodic else space.shape, strict=False):
-        cut |= np.minimum(places, side - 1 - places) < radii
-    trials = np.flatnonzero(cut)
-    for first in range(0, len(trials), HOST_BATCH_TRIALS):
-        some = trials[first : first + HOST_BATCH_TRIALS]
-        counts[some] = space.ball_size(*map(torch.from_numpy, (radii[some], centres[some])))
-    return counts

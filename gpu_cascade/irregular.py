@@ -1,18 +1,17 @@
 """The posterior on a graph, on scattered sites, or under round fronts. Its estimates are sites."""
 
-from functools import partial
-
-import torch
 from torch import Tensor
 
 from .errors import InputError, real_number
+from .kernels.regions import Region
+from .kernels.specs import VARIANCE
 from .nearby import Ball
+from .pairwise import MetricSpace
 from .posterior import Posterior, lazy
 from .shells import Shell
 from .space import Objective, Space
-from .spaces import MetricSpace
-
-_NO_MASS = 1e-15
+from .spaces import RoundLattice
+from .summaries import TIE
 
 
 class MetricPosterior(Posterior):
@@ -31,50 +30,58 @@ class MetricPosterior(Posterior):
         return self._shaped(self._squared_losses.amin(1))
 
     @lazy
+    def expected_distance(self) -> Tensor:
+        return self._shaped(self._plain_losses.amin(1))
+
+    @lazy
     def median(self) -> Tensor:
         return self._least(self._plain_losses)
 
     def estimate(self, objective: Objective | None = None) -> Tensor:
         """A site with the least expected loss."""
-        return self._least(self._squared_losses) if self._is_squared(objective) else self.median
+        return self._central if self._is_squared(objective) else self.median
 
     def expected_loss(self, objective: Objective | None = None, at: Tensor | None = None) -> Tensor:
-        losses = self._squared_losses if self._is_squared(objective) else self._plain_losses
         if at is None:
-            return self._shaped(losses.amin(1))
+            return super().expected_loss(objective)
+        losses = self._squared_losses if self._is_squared(objective) else self._plain_losses
         if (sites := self.space.sites(at)).shape[:-1] != self.batch_shape:
             raise InputError(f"an estimate must have shape {(*self.batch_shape, self.space.ndim)}")
         return self._shaped(losses.gather(1, self.space.flat(sites).view(-1, 1).to(self.device)))
 
     def likeliest_ball(self, radius: float) -> Ball:
+        if real_number("radius", radius) < 0:
+            raise InputError(f"radius must be at least 0, got {radius!r}")
         if radius not in self._balls:
-            outside = 1 - self.space.ball_sums(self._masses.detach(), real_number("radius", radius))
+            outside = 1 - self.space.whole_ball_sums(self._masses.detach(), radius, self._kernels)
             self._balls[radius] = Ball(self._least(outside), self._shaped(outside.amin(1)))
         return self._balls[radius]
 
     @lazy
+    def _central(self) -> Tensor:
+        return self._least(self._squared_losses)
+
+    @lazy
     def _masses(self) -> Tensor:
-        masses = self._spread(self._packed_log_probs().exp(), 0).reshape(-1, self.space.size)
-        return masses.where(masses > _NO_MASS, 0)
+        values, region = self.belief.weights
+        return region.spread(values.softmax(1), self.space.shape, 0).flatten(1)
 
     @lazy
     def _squared_losses(self) -> Tensor:
-        return self.space.sums(self._masses, partial(self.space.loss, power=2))
+        return self.space.losses(self._masses, 2)
 
     @lazy
     def _plain_losses(self) -> Tensor:
-        return self.space.sums(self._masses, partial(self.space.loss, power=1))
+        return self.space.losses(self._masses, 1)
 
     def _shaped(self, values: Tensor) -> Tensor:
         return values.clamp(min=0).to(self.dtype).reshape(self.batch_shape)
 
     def _least(self, fields: Tensor) -> Tensor:
         """The first site of those that tie, up to rounding."""
-        least = fields.amin(1, keepdim=True)
-        first = (fields <= least + 1e-9 * (1 + least.abs())).byte().argmax(1)
-        return torch.stack(torch.unravel_index(first, self.space.shape), 1).view(
-            *self.batch_shape, -1
-        )
+        limit = fields.detach().amin(1, keepdim=True).mul_(1 + TIE).add_(TIE)
+        first = fields.detach().clamp(min=limit).argmin(1)
+        return Region.whole(self.space.shape).coordinates(first).view(*self.batch_shape, -1)
 
     def _shell(self, inner: float, outer: float) -> Shell:
         counts = self.space.ball_sizes(outer) - self.space.ball_sizes(inner)
@@ -83,5 +90,29 @@ class MetricPosterior(Posterior):
         return Shell(least, most, most - sizes)
 
 
+class RoundPosterior(MetricPosterior):
+    """Within borders, a squared loss is the variance plus the squared distance from the mean."""
+
+    @lazy
+    def mean(self) -> Tensor:
+        return self._mean.to(self.dtype, copy=True).view(*self.batch_shape, -1)
+
+    @lazy
+    def variance(self) -> Tensor:
+        gaps = self._mean - self._central.view(-1, self.space.ndim)
+        return self._shaped(self.belief.table[:, VARIANCE] + gaps.square().sum(1))
+
+    @lazy
+    def _central(self) -> Tensor:
+        return (self._mean.detach() - (0.5 + TIE)).ceil().long().view(*self.batch_shape, -1)
+
+    @lazy
+    def _mean(self) -> Tensor:
+        return self.belief.table[:, -self.space.ndim :]
+
+
 def posterior_class(space: Space) -> type[Posterior]:
-    return MetricPosterior if isinstance(space, MetricSpace) else Posterior
+    if not isinstance(space, MetricSpace):
+        return Posterior
+    is_bounded_grid = isinstance(space, RoundLattice) and not space.periodic
+    return RoundPosterior if is_bounded_grid else MetricPosterior

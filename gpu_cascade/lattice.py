@@ -9,13 +9,18 @@ from typing import Any, overload
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .clock import radius_at
 from .devices import as_tensor, broadcasts, require_memory
 from .errors import InputError, real_number, whole_number
 from .kernels.plain.noise import distances
+from .kernels.regions import Region
+from .kernels.specs import Balls
 from .space import Site, Space
+
+_COUNTED_AT_ONCE = 2**12
 
 
 @dataclass(frozen=True, init=False)
@@ -47,6 +52,23 @@ class Lattice(Space):
 
     def radius_at(self, time: float, speed: float) -> int:
         return radius_at(time, speed)
+
+    def is_covered(self, radius: int) -> bool:
+        return radius >= self.diameter
+
+    def balls(self, cells: Region, centres: Region, radius: int) -> Balls:
+        return Balls.between(cells, centres, self.periods, radius)
+
+    def reached(self, sources: NDArray[Any], times: NDArray[Any]) -> NDArray[Any]:
+        """Only the balls that a border cuts need counting one by one."""
+        radii = np.minimum(times, self.diameter)
+        counts = np.array([self.ball_size(t) for t in range(radii.max() + 1)])[radii]
+        margins = np.minimum(sources, np.subtract(self.shape, 1) - sources).min(1)
+        cut = np.flatnonzero((margins < radii) & (not self.periodic))
+        for first in range(0, len(cut), _COUNTED_AT_ONCE):
+            some = cut[first : first + _COUNTED_AT_ONCE]
+            counts[some] = self.ball_size(*map(torch.from_numpy, (radii[some], sources[some])))
+        return counts
 
     def errors(self, sources: Tensor, estimates: Tensor) -> tuple[Tensor, Tensor]:
         nearest = self.displacement(sources, (estimates + 0.5).long())

@@ -110,7 +110,10 @@ class Posterior:
     @lazy
     def mode_probability(self) -> Tensor:
         """[*batch]."""
-        return self.belief.table[:, TOTAL].reciprocal().to(self.dtype).reshape(self.batch_shape)
+        values, chances = self.belief.weights.values, self.belief.table[:, TOTAL].reciprocal()
+        if not kernels.is_bare(values):  # the table's peak has no gradient
+            chances = values.softmax(1).amax(1)
+        return chances.to(self.dtype).reshape(self.batch_shape)
 
     @lazy
     def median(self) -> Tensor:
@@ -189,7 +192,7 @@ class Posterior:
 
         Sites that tie with the last one needed are all in.
         """
-        return self._spread(credible_mask(self._packed_log_probs(), level), False)
+        return self._spread(credible_mask(self.belief.weights.values, level), False)
 
     def _is_squared(self, objective: Objective | None) -> bool:
         return check_objective(objective or self.space.objective) == "squared"

@@ -22,11 +22,12 @@ from .outbreaks.answers import Outbreak, conclude
 from .outbreaks.fits import Case
 from .outbreaks.intake import Frames, Intake, Kind, arrival_guesses, flat
 from .outbreaks.search import CELLS, search
+from .pairwise import MetricSpace
 from .posterior import Posterior
 from .progress import progress_bar
 from .signals import BadReading, SignalLike
 from .space import Space, as_space
-from .spaces import MetricSpace, lattice_metric
+from .spaces import lattice_metric
 from .tracker import SourceTracker
 
 Front = Literal["auto", "soft", "sharp"]

@@ -4,13 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .devices import as_tensor
 from .errors import InputError
+from .kernels.regions import Region
+from .kernels.specs import Balls, Fields, Kernels
 
 Site = Sequence[int] | Tensor
 """The index of one site, [ndim], or of a batch of sites, [*batch, ndim]."""
@@ -27,11 +30,11 @@ class Space(ABC):
     objective: ClassVar[Objective] = "squared"
     """The loss that is meant where none is named."""
 
-    @property
+    @cached_property
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of sites."""
         return prod(self.shape)
@@ -57,6 +60,26 @@ class Space(ABC):
     @abstractmethod
     def errors(self, sources: Tensor, estimates: Tensor) -> tuple[Tensor, Tensor]:
         """The two losses of estimates [trials, ndim]."""
+
+    @abstractmethod
+    def reached(self, sources: NDArray[Any], times: NDArray[Any]) -> NDArray[Any]:
+        """|N(time)| at speed 1, for each of the sources [trials, ndim]."""
+
+    def is_covered(self, radius: Any) -> bool:
+        """Whether every ball is known to be the whole space."""
+        return False
+
+    def balls(self, cells: Region, centres: Region, radius: Any) -> Balls | None:
+        """Those around the cells of one region, within another, if the sites form a grid."""
+        return None
+
+    def ball_sums(
+        self, fields: Fields, centres: Region, radius: Any, kernels: Kernels, **precision: Any
+    ) -> Tensor:
+        """Packed on the centres. `precision` is as for `Kernels.ball_sum`."""
+        values, cells = fields
+        balls = cast(Balls, self.balls(cells, centres, radius))
+        return centres.pack(kernels.ball_sum(cells.unpack(values, 0), balls, **precision))
 
     def sites(self, coordinates: Site) -> Tensor:
         """Coordinates as int64 [*batch, ndim], provided that they are sites of this space."""

@@ -1,12 +1,8 @@
-"""Spaces other than the l1 lattice: graphs, scattered sites, and lattices with round fronts.
+"""Spaces other than the l1 lattice: graphs, scattered sites, and lattices with round fronts."""
 
-All that a tracker needs of one is Σ_w f(d(u, w)) x_w at each site u.
-"""
-
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
-from hashlib import sha256
-from math import ceil
+from math import ceil, floor, hypot, isqrt
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,122 +10,17 @@ import torch
 from torch import Tensor
 
 from .clock import radius_at
-from .devices import CPU, Array, as_tensor, require_memory, to_widest
-from .errors import InputError, real_number, whole_number
+from .devices import Array, as_tensor, require_memory
+from .errors import InputError, whole_number
+from .kernels.plain.spectra import convolve
+from .kernels.regions import Region
+from .kernels.specs import Balls
 from .lattice import Lattice
-from .space import Site, Space
+from .pairwise import MetricSpace
+from .space import Space
 
 if TYPE_CHECKING:
-    from .metrics import Metric, Points
-
-Weigh = Callable[[Tensor], Tensor]
-"""f, on a tensor of distances."""
-
-_BLOCK = 2**24  # pairs of sites at a time; a space with no more keeps them all
-_DENSE = 0.05  # the share of pairs from which it is faster to measure them all
-
-
-class MetricSpace(Space):
-    periodic = False
-    metric: "Metric"
-    names: Sequence[Hashable] | None = None
-    """Of the sites, in order."""
-
-    def __init__(self, shape: tuple[int, ...], arrays: Iterable[Any]) -> None:
-        self.shape, self._arrays = shape, arrays
-        self._sizes: dict[float, Tensor] = {}
-        self._pairs: dict[torch.device, Tensor] = {}
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.size:,} sites)"
-
-    def settings(self) -> dict[str, Any]:
-        content = b"".join(np.asarray(array, "<f8").tobytes() for array in self._arrays)
-        return {"geometry": f"{type(self).__name__} {sha256(content).hexdigest()[:16]}"}
-
-    @property
-    def diameter(self) -> int:
-        return ceil(self.metric.diameter * (1 + 1e-9))
-
-    def radius_at(self, time: float, speed: float) -> float:
-        return time * speed * (1 + 1e-9)  # a site at just that distance is in, however it rounds
-
-    def distance(self, centre: Site) -> Tensor:
-        """From each centre to every site: [*batch, *shape], infinite where there is no path."""
-        sites = self.sites(centre)
-        require_memory(f"a field on {self}", 24 * sites[..., 0].numel() * self.size, sites.device)
-        return self._rows(self.flat(sites).reshape(-1)).reshape(*sites.shape[:-1], *self.shape)
-
-    def ball(self, centre: Site, radius: float) -> Tensor:
-        return self.distance(centre) <= real_number("radius", radius)
-
-    def flat(self, sites: Tensor) -> Tensor:
-        """[..., ndim] -> their numbers."""
-        return (
-            sites.long() * sites.new_tensor(torch.empty(self.shape, device="meta").stride()).long()
-        ).sum(-1)
-
-    def errors(self, sources: Tensor, estimates: Tensor) -> tuple[Tensor, Tensor]:
-        pairs = (self.flat(sites).split(_BLOCK // self.size + 1) for sites in (sources, estimates))
-        gaps = torch.cat(
-            [self._rows(a).gather(1, b[:, None])[:, 0] for a, b in zip(*pairs, strict=True)]
-        )
-        return self.loss(gaps, 2), self.loss(gaps, 1)
-
-    def loss(self, distances: Tensor, power: int) -> Tensor:
-        """Sites with no path between them count as a step further apart than any others."""
-        return distances.clamp(max=self.diameter + 1) ** power
-
-    def ball_sizes(self, radius: float) -> Tensor:
-        """|N(radius)| around each site, on the CPU."""
-        if (radius := min(radius, self.diameter)) not in self._sizes:
-            sums = self.ball_sums(torch.ones(1, self.size, dtype=torch.float64, device=CPU), radius)
-            self._sizes = dict(list(self._sizes.items())[-_BLOCK // self.size :])
-            self._sizes[radius] = sums.round().long().view(self.shape)
-        return self._sizes[radius]
-
-    def ball_sums(self, fields: Tensor, radius: float, exact: bool = False) -> Tensor:
-        """[fields, sites]. `exact` is for a few huge values, which must keep to their balls."""
-        if exact or radius < 0 or self.size**2 <= _BLOCK:
-            return MetricSpace.sums(self, fields, lambda distances: distances <= radius)
-        parts, is_dense = [], False
-        for rows in torch.arange(self.size, device=fields.device).split(_BLOCK // self.size + 1):
-            if is_dense:
-                parts.append(fields @ (self._rows(rows) <= radius).to(fields.dtype).T)
-                continue
-            pairs = self.metric.within(rows.numpy(force=True), radius)
-            centres, cells = (rows.new_tensor(side) for side in pairs.coords)
-            sums = fields.new_zeros(len(fields), len(rows))
-            for some in torch.arange(len(cells)).split(_BLOCK // len(fields) + 1):
-                sums = sums.index_add(1, centres[some], fields[:, cells[some]])
-            parts.append(sums)
-            is_dense = pairs.nnz > _DENSE * len(rows) * self.size
-        return torch.cat(parts, 1)
-
-    def sums(self, fields: Tensor, weigh: Weigh) -> Tensor:
-        """[fields, sites]. In a large space, sites where every field is 0 cost nothing."""
-        used = torch.arange(self.size, device=fields.device)
-        used = used if self.size**2 <= _BLOCK else used[(fields != 0).any(0)]
-        total = torch.zeros_like(fields)
-        for rows in used.split(_BLOCK // self.size + 1):
-            total = total + fields[:, rows] @ weigh(self._rows(rows)).to(fields.dtype)
-        return total
-
-    def position(self, probs: Tensor) -> Tensor | None:
-        """The mean coordinates under [fields, sites], if sites have coordinates."""
-        return None
-
-    def _rows(self, rows: Tensor) -> Tensor:
-        every, device = np.arange(self.size), rows.device
-
-        def measured(some: Any) -> Tensor:
-            return to_widest(torch.from_numpy(self.metric.between(some, every)), device)
-
-        if self.size**2 > _BLOCK:
-            return measured(rows.numpy(force=True))
-        if device not in self._pairs:
-            self._pairs[device] = measured(every)
-        return self._pairs[device][rows]
+    from .metrics import Points
 
 
 class Network(MetricSpace):
@@ -211,6 +102,14 @@ class Sites(MetricSpace):
         self.metric = Points(coordinates, globe=bool(lat_lon))
         super().__init__((len(self.points),), [coordinates])
 
+    def losses(self, masses: Tensor, power: int) -> Tensor:
+        """In the plane, a squared loss is the variance plus the squared distance from the mean."""
+        if power == 1 or self.metric.globe:
+            return super().losses(masses, power)
+        axes = masses.new_tensor(self.points.T)
+        gaps = (axes - (masses @ axes.T)[..., None]).square().sum(1)
+        return gaps + (gaps * masses).sum(1, keepdim=True)
+
     def position(self, probs: Tensor) -> Tensor:
         mean = probs @ probs.new_tensor(self.metric.coordinates)
         if not self.metric.globe:
@@ -237,30 +136,23 @@ class RoundLattice(MetricSpace):
     def metric(self) -> "Points":  # type: ignore[override]
         return lattice_metric(self, 2)
 
-    def ball_sums(self, fields: Tensor, radius: float, exact: bool = False) -> Tensor:
-        if exact:
-            return super().ball_sums(fields, radius, exact)
-        return self._convolved(fields, lambda distances: distances <= radius, int(max(radius, 0)))
+    @cached_property
+    def diameter(self) -> int:
+        return ceil(hypot(*(side - 1 for side in self.shape)) * (1 + 1e-9))
 
-    def sums(self, fields: Tensor, weigh: Weigh) -> Tensor:
-        return self._convolved(fields, weigh, max(self.shape))
+    def balls(self, cells: Region, centres: Region, radius: float) -> Balls:
+        squared = floor(min(radius, self.diameter) ** 2)
+        balls = Balls.between(cells, centres, self.periods, isqrt(squared))
+        return balls._replace(squared=squared) if squared > 1 else balls
+
+    ball_sums = Space.ball_sums
+
+    def losses(self, masses: Tensor, power: int) -> Tensor:
+        fields, wraps = masses.unflatten(1, self.shape), [self.periodic] * self.ndim
+        return convolve(fields, wraps, max(self.shape), lambda x: x ** (power / 2)).flatten(1)
 
     def position(self, probs: Tensor) -> Tensor | None:
         return None if self.periodic else probs @ probs.new_tensor(self.metric.coordinates)
-
-    def _convolved(self, fields: Tensor, weigh: Weigh, reach: int) -> Tensor:
-        from scipy.fft import next_fast_len
-
-        sides = [
-            n if self.periodic else next_fast_len(n + min(reach, n - 1), True) for n in self.shape
-        ]
-        steps = (torch.arange(side, dtype=fields.dtype, device=fields.device) for side in sides)
-        gaps = torch.meshgrid(*(torch.minimum(x, len(x) - x) for x in steps), indexing="ij")
-        stencil = weigh(torch.stack(gaps).square().sum(0).sqrt()).to(fields.dtype)
-        spectrum = torch.fft.rfftn(fields.unflatten(1, self.shape), sides) * torch.fft.rfftn(
-            stencil
-        )
-        return torch.fft.irfftn(spectrum, sides)[:, *map(slice, self.shape)].flatten(1)
 
 
 def lattice_metric(space: Space, norm: int) -> "Points":

@@ -6,23 +6,33 @@ from math import nan, sqrt
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from .devices import to_numpy
 from .errors import real_number
 
 TIE = 1e-9
 """Log probabilities this close differ only by rounding."""
 
 
-def credible_mask(log_probs: Tensor, level: float) -> Tensor:
+def credible_mask(log_weights: Tensor, level: float) -> Tensor:
     """The most probable entries along the last axis that together hold at least `level`.
 
     Entries that tie with the last one needed are all in, since nothing tells them apart.
     """
-    spare = 1 - real_number("level", level, 0, 1)
-    rising = log_probs.detach().sort().values
-    left_out = (rising.exp().cumsum(-1) <= spare).sum(-1, keepdim=True)
-    return log_probs >= rising.gather(-1, left_out.clamp(max=rising.shape[-1] - 1)) - TIE
+    spare, values = 1 - real_number("level", level, 0, 1), log_weights.detach()
+    if not values.is_cpu:
+        return _above_cut(torch, values, values.sort().values, spare)
+    array = to_numpy(values)  # NumPy sorts ten times faster
+    return torch.from_numpy(_above_cut(np, array, np.sort(array), spare))
+
+
+def _above_cut(library: Any, values: Any, rising: Any, spare: float) -> Any:
+    peak = rising[..., -1:]
+    below = library.exp(rising - peak).cumsum(-1)
+    needed = library.where(below > spare * below[..., -1:], rising, peak)
+    return values >= library.amin(needed, -1)[..., None] - TIE
 
 
 class Estimate(NamedTuple):

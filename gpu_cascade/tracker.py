@@ -13,15 +13,16 @@ from .belief import Belief, prior_belief, support
 from .clock import BEFORE_ONSET, Clock
 from .devices import Array, as_tensor, broadcasts, require_memory, to_widest
 from .errors import InputError, real_number, whole_number
+from .gradients import with_gradients
 from .irregular import posterior_class
 from .kernels import Backend
 from .kernels.regions import Region
-from .kernels.specs import Domain, Evidence, Fields
+from .kernels.specs import Domain, Evidence, Fields, Kernels, Quadratic
 from .lattice import Lattice
+from .pairwise import MetricSpace
 from .posterior import Posterior
 from .signals import SignalLike, as_signal, log_ratios
 from .space import Space, as_space
-from .spaces import MetricSpace
 
 STATE_FORMAT = 1
 
@@ -80,16 +81,36 @@ class SourceTracker:
         if frame.dtype != dtype:  # float32 cannot hold every large integer
             frame = to_widest(frame, device) if frame.element_size() > 2 else frame.float()
 
-        chosen = kernels.pick(self.backend, device, frame, belief.fine, *signal.learnt)
-        quadratic = signal.quadratic(space.shape, device)
-        statistic = signal.statistic(frame)
-        after = belief.absorb_ordinary(space, statistic, quadratic, clock.radius, chosen)
-        if after is None:
-            ratios, bound = log_ratios(signal, frame, statistic, quadratic, space.size, chosen)
-            fields = Fields(ratios, Region.whole(space.shape))
-            evidence = Evidence(fields, bound, discrete=quadratic.domain != Domain.REAL)
-            after = belief.absorb(space, evidence, clock.radius, chosen, dtype)
+        statistic, quadratic = signal.statistic(frame), signal.quadratic(space.shape, device)
+        inputs, reading = (belief.fine, statistic, quadratic.terms), (frame, statistic, quadratic)
+        if (is_bare := kernels.is_bare(*inputs)) or not kernels.is_ordinary(*inputs):
+            chosen = kernels.pick(self.backend if is_bare else "torch", device)
+            after = self._absorb(belief, *reading, clock.radius, dtype, chosen)
+        else:
+            with torch.no_grad():
+                after = self._absorb(
+                    belief, *reading, clock.radius, dtype, kernels.pick(self.backend, device)
+                )
+            after = with_gradients(after, *inputs, space, clock.radius, self.backend)
         return self._settle(after, batch, clock, dtype)
+
+    def _absorb(
+        self,
+        belief: Belief,
+        frame: Tensor,
+        statistic: Tensor,
+        quadratic: Quadratic,
+        radius: Any,
+        dtype: torch.dtype,
+        chosen: Kernels,
+    ) -> Belief:
+        space = self.space
+        if after := belief.absorb_ordinary(space, statistic, quadratic, radius, chosen):
+            return after
+        ratios, bound = log_ratios(self.signal, frame, statistic, quadratic, space.size, chosen)
+        fields = Fields(ratios, Region.whole(space.shape))
+        evidence = Evidence(fields, bound, discrete=quadratic.domain != Domain.REAL)
+        return belief.absorb(space, evidence, radius, chosen, dtype)
 
     def _settle(
         self, belief: Belief, batch: torch.Size, clock: Clock, dtype: torch.dtype
@@ -160,9 +181,8 @@ class SourceTracker:
         )
         fine, coarse, batch = self._load_weights(*(state[name] for name in _STATE_FIELDS))
         dtype = torch.float64 if state["float64"] else torch.float32
-        device = (
-            fine.values.device
-        )  # which the backend may not serve, until a frame moves the state
+        # The backend may not serve the state's device, until a frame moves it.
+        device = fine.values.device
         backend = self.backend if kernels.serves(self.backend, device) else "torch"
         belief = Belief.summarised(fine, coarse, kernels.pick(backend, device, fine.values), dtype)
         self._settle(belief, batch, clock, dtype).backend = backend

@@ -23,7 +23,7 @@ from gpu_cascade import (
     compare,
     fit_optimal,
     monte_carlo,
-    spaces,
+    pairwise,
     stopping,
 )
 
@@ -62,10 +62,10 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("block", [2**24, 150], ids=["whole", "in blocks"])
+@pytest.mark.parametrize("block", [2**24, 400, 50], ids=["whole", "losses kept", "in blocks"])
 @pytest.mark.parametrize("name", CASES)
 def test_the_tracker_equals_brute_force(path, monkeypatch, name, block):
-    monkeypatch.setattr(spaces, "_BLOCK", block)
+    monkeypatch.setattr(pairwise, "_BLOCK", block)
     space, distances = CASES[name][0](), CASES[name][1]
     random, count = np.random.default_rng(1), len(distances)
     prior = random.random(count) * (np.arange(count) % 9 > 0)
@@ -91,6 +91,30 @@ def test_the_tracker_equals_brute_force(path, monkeypatch, name, block):
         ]:
             assert ours.numpy(force=True) == pytest.approx(exact, abs=1e-9)
         before = balls.sum(1)
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+@pytest.mark.parametrize("shape", [(41,), (1, 19), (37, 23), (3, 41), (7, 21, 19)])
+def test_round_balls_of_any_size_hold_the_right_sites(path, shape, periodic):
+    space, random = RoundLattice(shape, periodic), np.random.default_rng(0)
+    gaps = np.abs((cells := np.indices(shape).reshape(len(shape), -1))[..., None] - cells[:, None])
+    gaps = np.minimum(gaps, np.reshape(shape, (-1, 1, 1)) - gaps) if periodic else gaps
+    distances, prior = np.linalg.norm(gaps, axis=0), space.ball([0] * len(shape), 17)
+    for radius in 1.2, 1.5, 5, 11.3, 29:
+        frame = random.normal(size=(2, space.size))
+        frame[1, 5] = 1e9 * (radius == 5)
+        tracker = SourceTracker(space, LogRatio(), prior, backend=path.backend)
+        found = tracker.update(torch.tensor(frame, device=path.device).view(2, *shape), radius)
+        logs = np.where(prior.flatten(), frame @ (distances <= radius), -np.inf)
+        assert np.abs(found.probs.flatten(1).numpy(force=True) - softmax(logs, 1)).max() < 1e-5
+
+
+@pytest.mark.parametrize("fields", [1, 4, 5, 37])
+def test_any_batch_of_scattered_sites_equals_matrices(path, fields):
+    frames = np.random.default_rng(0).normal(size=(fields, 35))
+    tracker = SourceTracker(Sites(POINTS), LogRatio(), backend=path.backend)
+    found = tracker.update(torch.tensor(frames, device=path.device), 2).probs.numpy(force=True)
+    assert found == pytest.approx(softmax(frames @ (CASES["plane"][1] <= 2), 1), abs=1e-12)
 
 
 @pytest.mark.parametrize("name", ["hops", "round"])

@@ -378,11 +378,53 @@ def test_a_batch_that_cannot_fit_is_refused():
         SourceTracker(Lattice((99, 99)), Gaussian()).update(torch.zeros(()).expand(10**8, 99, 99))
 
 
-def test_numba_refuses_to_drop_gradients():
-    with pytest.raises(InputError, match="without gradients"):
-        SourceTracker(Lattice(3), Gaussian(), backend="numba").update(
-            torch.ones(3, requires_grad=True)
+@pytest.mark.parametrize("periodic", [False, True])
+@pytest.mark.parametrize("shape", [(57,), (23, 31), (9, 11, 7)])
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.float64, 1e-10)])
+def test_gradients_equal_those_of_dense_matrices(path, shape, periodic, dtype, error):
+    space, radii = Lattice(shape, periodic), [0, 1, 5, 9, 90]
+    frames = noise(5, 2, *shape, dtype=dtype).to(path.device)
+    frames[1, 0, 3], frames[2, 1, 4] = math.nan, 300
+    prior = space.ball([4] * len(shape), 14) * noise(*shape).exp()
+    sites = torch.ones(shape).nonzero()
+    distances = space.distance(sites).flatten(1)
+
+    def ours(frames, mean, prior):
+        tracker = SourceTracker(space, Gaussian(0, mean), prior, backend=path.backend)
+        return [tracker.update(*pair).log_probs for pair in zip(frames, radii, strict=True)]
+
+    def dense(frames, mean, prior):
+        seen = frames.double().cpu().flatten(2)
+        ratios = mean * (seen.nan_to_num() - mean / 2) * ~seen.isnan()
+        sums = torch.stack(
+            [x @ (distances <= r).double() for x, r in zip(ratios, radii, strict=True)]
         )
+        logs = prior.flatten().clamp(min=1e-300).log().masked_fill(prior.flatten() == 0, -math.inf)
+        return (sums.cumsum(0) + logs).log_softmax(2).view(frames.shape)
+
+    inputs = [x.requires_grad_() for x in (frames, torch.tensor(0.2, dtype=torch.float64), prior)]
+    found, expected = (
+        torch.autograd.grad(sum(x[:, *[5] * len(shape)].sum() for x in way(*inputs)), inputs)
+        for way in (ours, dense)
+    )
+    for one, other in zip(found, expected, strict=True):
+        assert (one - other).abs().max() <= error * other.abs().max()
+
+
+def test_second_derivatives_and_a_reused_array():
+    space, array = Lattice((3, 4)), np.empty((3, 4))
+
+    def outputs(frame, mean, std1):
+        tracker = SourceTracker(space, Gaussian(0.1, mean, 1, std1))
+        for seed in range(2):
+            array[:] = noise(3, 4, seed=seed)
+            tracker.update(array)
+        last = tracker.update(frame)
+        return last.log_probs, last.mean, last.variance, last.mode_probability
+
+    inputs = [x.requires_grad_() for x in (noise(3, 4, seed=5), noise(1), noise(3, 4).exp())]
+    assert torch.autograd.gradcheck(outputs, inputs)
+    assert torch.autograd.gradgradcheck(outputs, inputs)
 
 
 @pytest.mark.parametrize("speed", [0.02, 0.3])

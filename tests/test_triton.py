@@ -283,10 +283,13 @@ def test_the_rules_agree_with_the_plain_path(triton):
     torch.testing.assert_close(read("triton", triton.device), read("torch", "cpu"))
 
 
-def test_it_refuses_to_drop_gradients(triton):
-    frame = torch.ones(3, 3, device=triton.device, requires_grad=True)
-    with pytest.raises(InputError, match="without gradients"):
-        SourceTracker(Lattice((3, 3)), Gaussian(), backend="triton").update(frame)
+def test_gradients_are_those_of_the_plain_path(triton):
+    frame = torch.linspace(-1, 1, 99, device=triton.device).view(9, 11).requires_grad_()
+    trackers = (SourceTracker(Lattice((9, 11)), Gaussian(), backend=x) for x in ("triton", "torch"))
+    variances = (tracker.update(frame, time=3).variance for tracker in trackers)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(x, frame) for x in variances), rtol=0, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("capability", [80, 90])

@@ -111,7 +111,9 @@ class MonteCarlo:
     def _summer(self, fields: Tensor, time: int) -> Summer:
         key = time, len(fields).bit_length()
         if key not in self._summers:
-            ways = [x for x in summers(fields, time, self.border) if (x[0], key[1]) not in self._lost]
+            ways = [
+                x for x in summers(fields, time, self.border) if (x[0], key[1]) not in self._lost
+            ]
             times = [warm_time(partial(way, fields), 0.005) for _, way in ways]
             self._summers[key] = ways[times.index(min(times))][1]
             for (name, _), seconds in zip(ways, times, strict=True):

@@ -36,7 +36,8 @@ class Experiment(NamedTuple):
     def __str__(self) -> str:
         where = "uniform prior" if self.radius is None else f"prior radius {self.radius}"
         signal = "{} {:g} to {:g}".format(*self.signal)
-        return f"{sides(self.shape)}{' torus' * self.periodic}, {where}, {signal}, trials {self.trials:,}"
+        lattice = sides(self.shape) + " torus" * self.periodic
+        return f"{lattice}, {where}, {signal}, trials {self.trials:,}"
 
     def signals(self) -> tuple[Any, trials.Noise]:
         family, *values = self.signal

@@ -36,6 +36,12 @@ def is_transforming() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def is_ordinary(*tensors: Tensor) -> bool:
+    """Whether torch wants at most a backward pass through operations on tensors."""
+    is_plain = all(type(tensor) in _ORDINARY for tensor in tensors)
+    return is_plain and not (_is_tracing() or is_transforming())
+
+
 def is_bare(*tensors: Tensor) -> bool:
     """Whether torch has no use for the operations on tensors: no gradient, vmap or tracing."""
     for tensor in tensors:
@@ -62,7 +68,7 @@ def _triton() -> tuple[Kernels, bool]:
 
 
 def resolve(backend: Backend, device: torch.device) -> Backend:
-    """What "auto" means without gradients. Triton is not yet proven on a card, so must be named."""
+    """What "auto" means. Triton is not yet proven on a card, so must be named."""
     if check(backend) != "auto":
         return backend
     return "numba" if device == CPU else "torch"
@@ -77,12 +83,8 @@ def serves(backend: Backend, device: torch.device) -> bool:
 
 def pick(backend: Backend, device: torch.device, *inputs: Tensor) -> Kernels:
     """The kernels for work on `inputs`. Only the plain ones let torch see that work."""
-    if (name := resolve(backend, device)) == "torch":
+    if (name := resolve(backend, device)) == "torch" or (inputs and not is_bare(*inputs)):
         return plain
-    if inputs and not is_bare(*inputs):
-        if backend == "auto":
-            return plain
-        raise InputError(f"backend {backend!r} runs only without gradients")
     if not serves(name, device):
         raise InputError(
             f"backend {name!r} runs only on {'CUDA' if name == 'triton' else 'the CPU'}"

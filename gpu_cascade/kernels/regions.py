@@ -132,10 +132,10 @@ class Region:
         flat, found = places, []
         if not self.is_box:
             flat = self.table("index", places.device).index_select(0, places).long()
-        for axis in reversed(self.box):
+        for axis in self.box[:0:-1]:
             found.append(flat % len(axis) + axis.start)
             flat = flat // len(axis)
-        return torch.stack(found[::-1], -1)
+        return torch.stack([flat + self.box[0].start, *reversed(found)], -1)
 
     def places(self, coordinates: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Lattice coordinates, one tensor an axis -> packed places, and which of those are real."""

@@ -31,18 +31,19 @@ class Evidence(NamedTuple):
 
 
 class Balls(NamedTuple):
-    """The l1 balls of one radius around each of the `centres`, in a field of `shape`."""
+    """The balls of one radius around each of the `centres`, in a field of `shape`."""
 
     shape: tuple[int, ...]
     wraps: tuple[bool, ...]
     radius: int
     centres: Box
+    squared: int | None = None
+    """For Euclidean balls, the greatest squared distance in one; None for l1 balls."""
 
     @staticmethod
-    def between(cells: Region, centres: Region, periods: Sequence[int], radius: int) -> "Balls":
-        """The balls around the cells of one region, within another."""
-        wraps = tuple(size == period for size, period in zip(cells.shape, periods, strict=True))
-        return Balls(cells.shape, wraps, radius, relative_box(centres.box, cells.box))
+    def between(cells: Region, centres: Region, periods: tuple[int, ...], radius: int) -> "Balls":
+        """The l1 balls around the cells of one region, within another."""
+        return _between(cells.box, centres.box, periods, radius)
 
     def offsets(self, axis: int) -> range:
         """The steps along an axis that lead from some centre to a cell, each cell once."""
@@ -65,7 +66,8 @@ class Balls(NamedTuple):
         """In one ball, at most."""
         axes = sum(size > 1 for size in self.shape)
         whole = sum(2**k * comb(axes, k) * comb(self.radius, k) for k in range(axes + 1))
-        return min(whole, prod(len(self.offsets(axis)) for axis in range(len(self.shape))))
+        block = prod(len(self.offsets(axis)) for axis in range(len(self.shape)))
+        return block if self.squared else min(whole, block)
 
     def padded(self, offsets: Sequence[range]) -> list[int]:
         """The shape to pad to, so that in raster order every step is a fixed distance.
@@ -74,6 +76,12 @@ class Balls(NamedTuple):
         """
         reaches = map(self.reach, range(len(offsets)), offsets)
         return [max(held.stop - to.start, to.stop - held.start) for to, held in reaches]
+
+
+@lru_cache(maxsize=256)
+def _between(cells: Box, centres: Box, periods: tuple[int, ...], radius: int) -> Balls:
+    wraps = tuple(len(axis) == period for axis, period in zip(cells, periods, strict=True))
+    return Balls(box_shape(cells), wraps, radius, relative_box(centres, cells))
 
 
 @lru_cache(maxsize=16)
@@ -151,11 +159,17 @@ class Kernels(Protocol):
     Only `weigh`, `update` and `ball_sum` may make the host wait for a device, and at most once.
     """
 
-    def ball_sum(self, fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> Tensor:
+    def ball_sum(
+        self, fields: Tensor, balls: Balls, whole_up_to: float | None = None, rough: bool = False
+    ) -> Tensor:
         """[..., *shape] -> [..., *centres]. A sum's error comes from its own ball alone.
 
-        Given that the values are whole numbers up to some magnitude, it does not wait.
+        If `rough`, it may be a rounding of the largest value. Given that the values are whole
+        numbers up to some magnitude, it does not wait.
         """
+
+    def sums_within(self, fields: Tensor, distances: Tensor, radius: float) -> Tensor:
+        """Of finite [fields, sites], over the sites near each of [centres, sites]."""
 
     def weigh(self, readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
         """The quadratic of [fields, cells], with 0 for NaN, and its largest magnitude.

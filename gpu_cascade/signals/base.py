@@ -1,13 +1,24 @@
 """What every signal model gives a tracker."""
 
+from functools import cache
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..devices import CPU, broadcasts, to_widest
+from ..devices import broadcasts, send, widest_float
 from ..errors import InputError
 from ..kernels.specs import Domain, Law, Quadratic
 
 Shape = tuple[int, ...]
+
+
+@cache
+def _identity(device: torch.device) -> Quadratic:
+    terms = np.array(
+        [[0], [0], [1], [0]], float if widest_float(device) == torch.float64 else np.float32
+    )
+    return Quadratic(send(terms, device), Domain.REAL)
 
 
 class Signal:
@@ -24,9 +35,7 @@ class Signal:
 
     def quadratic(self, shape: Shape, device: torch.device) -> Quadratic:
         """The map from the statistic to the log-likelihood ratio, on a lattice of `shape`."""
-        return Quadratic(
-            to_widest(torch.tensor([[0], [0], [1], [0]], device=CPU), device), Domain.REAL
-        )
+        return _identity(device)
 
     def law(self, shape: Shape, device: torch.device) -> Law | None:
         """The law of the log-likelihood ratio, if the kernels can draw from it."""

@@ -31,6 +31,7 @@ from ..specs import (
 from ..threads import share, thread_count
 from . import cohorts, noise, plans, readings, sums, updates
 from . import weights as weighing
+from .pairs import sums_within as sums_within
 from .simd.core import LANES
 from .trees import last_holders as last_holders
 from .trees import path_sums as path_sums
@@ -99,9 +100,11 @@ def _sum(
     return out
 
 
-def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> Tensor:
-    if (dtype := fields.dtype) not in _LIKE:
-        return plain.ball_sum(fields, balls)
+def ball_sum(
+    fields: Tensor, balls: Balls, whole_up_to: float | None = None, rough: bool = False
+) -> Tensor:
+    if (dtype := fields.dtype) not in _LIKE or not plans.suits(balls):
+        return plain.ball_sum(fields, balls, rough=rough)
     (cells, centres), array = whole_regions(balls), _array(fields)
     values = array.reshape(-1, cells.size)
     job = _job(balls, len(values), False, torch.get_num_threads())
@@ -111,10 +114,10 @@ def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> 
     elif job.plan.cancels:
         found = share(-(-values.size // LANES), values.size // 2, readings.magnitudes, values)
         largest, smallest, faintest = zip(*found, strict=True)
-        extremes = max(largest), min(smallest), min(faintest)
+        extremes = max(largest), (rough and max(largest)) or min(smallest), min(faintest)
         places = digits.for_any_field(job.plan, balls.radius, dtype, *extremes)
     if places is None:
-        return plain.ball_sum(fields, balls)
+        return plain.ball_sum(fields, balls, rough=rough)
     out = _sum(values, cells, centres, _NO_BASE[dtype], job, places)
     return torch.from_numpy(out.reshape(array.shape[: -len(cells.shape)] + centres.shape))
 
@@ -131,6 +134,8 @@ def weigh(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
 def accumulate(
     weights: Fields, table: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
 ) -> Tensor:
+    if not plans.suits(balls):
+        return plain.accumulate(weights, table, evidence, balls, dtype)
     fields, cells = _array(evidence.fields.values), evidence.fields.region
     job = _job(balls, len(fields), True, torch.get_num_threads())
     if not (places := digits.for_tracking(job.plan, evidence.bound, evidence.discrete, dtype)):
@@ -145,7 +150,9 @@ def update(
     values, centres = _array(frames).reshape(-1, prod(balls.shape)), weights.region
     count, cells = values.shape
     work = 2 * _sum_work(balls.shape, count)
-    if cells > (_UNSHARED_CELLS if count < thread_count(work) else _CACHED_CELLS):
+    if cells > (
+        _UNSHARED_CELLS if count < thread_count(work) else _CACHED_CELLS
+    ) or not plans.suits(balls):
         return None
     plan = plans.plan(balls, 1, True)
     after = aligned((count, centres.size), np.float64), np.empty((count, COLUMNS))

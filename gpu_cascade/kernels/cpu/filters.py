@@ -10,6 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import product
+from math import isqrt
+from operator import mul
 from typing import NamedTuple
 
 from .simd.core import LANES
@@ -135,6 +137,19 @@ def octahedron(plane: int, row: int, radius: int) -> Filter:
         stage = result.running_sum(edges, lag)
         pairs += [Tap(stage, 0, sign), Tap(stage, abs(step), sign)]
     result.add(pairs)
+    return result
+
+
+def round_ball(strides: Sequence[int], offsets: Sequence[range], squared: int) -> Filter:
+    """A Euclidean ball: a pair of taps on a running sum, at the ends of each of its columns."""
+    result = Filter(sum(steps[-1] * stride for steps, stride in zip(offsets, strides, strict=True)))
+    sums, taps = result.running_sum([Tap(0, 0, 1)], strides[0]), []
+    for steps in product(*offsets[1:]):
+        if (left := squared - sum(step * step for step in steps)) >= 0:
+            delay = result.latency - sum(map(mul, steps, strides[1:]))
+            last, first = min(isqrt(left), offsets[0][-1]), max(-isqrt(left), offsets[0][0])
+            taps += [Tap(sums, delay - k * strides[0], x) for k, x in ((last, 1), (first - 1, -1))]
+    result.add(taps)
     return result
 
 

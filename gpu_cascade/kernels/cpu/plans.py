@@ -20,6 +20,8 @@ BLOCK = 2048
 _STENCIL_RADIUS = 3
 # A clipped ball has about this many times the taps of a whole one.
 _CLIPPING_COST = 3
+# A round ball takes two taps for each of its columns, and with more of those the FFT is faster.
+_MOST_COLUMNS = 320
 
 NEVER = 2**60
 TAPS = 2 * filters.GROUP
@@ -48,6 +50,12 @@ class Plan(NamedTuple):
         return self.ball
 
 
+def suits(balls: Balls) -> bool:
+    """Whether a filter beats the plain form."""
+    sides = (len(balls.offsets(axis)) for axis in range(1, len(balls.shape)))
+    return not balls.squared or prod(sides) <= _MOST_COLUMNS
+
+
 @lru_cache(maxsize=1024)
 def plan(balls: Balls, strips: int, exact: bool) -> Plan:
     """The plan that sums one field as up to `strips` independent parts, in integers if `exact`."""
@@ -57,14 +65,17 @@ def plan(balls: Balls, strips: int, exact: bool) -> Plan:
     whole = [range(-radius, radius + 1) if axis in axes else offsets[axis] for axis in every]
 
     cancels = radius > _STENCIL_RADIUS - (exact and len(axes) < 3)
-    if cancels and _whole_balls_serve(balls, offsets, whole):
+    cancels = cancels or bool(balls.squared)
+    if cancels and not balls.squared and _whole_balls_serve(balls, offsets, whole):
         offsets = whole
     shape = balls.padded(offsets)
     if shape[-1] > 4 * LANES:  # with rows of whole cache lines, taps straight above split none
         shape[-1] += -shape[-1] % (LANES // 2)
     strides = raster_strides(shape)
     steps = [strides[axis] for axis in axes], [offsets[axis] for axis in axes]
-    if not cancels:
+    if balls.squared:
+        chosen = filters.round_ball(*steps, balls.squared)
+    elif not cancels:
         chosen = filters.stencil(*steps, radius)
     elif offsets == whole and len(axes) == 2:
         chosen = filters.diamond(steps[0][0], radius)

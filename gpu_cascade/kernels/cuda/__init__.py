@@ -14,6 +14,7 @@ from ..plain import last_holders as last_holders
 from ..plain import marginals as marginals
 from ..plain import path_sums as path_sums
 from ..plain import subtree_sizes as subtree_sizes
+from ..plain import sums_within as sums_within
 from ..plain.weights import ordered_sum
 from ..regions import Region, in_three_axes
 from ..specs import (
@@ -61,18 +62,21 @@ def _start(weights: Fields, table: Tensor, count: int) -> Start:
     return Start(weights.values, table, rows if len(rows) == count else rows.new_zeros(count))
 
 
-def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> Tensor:
+def ball_sum(
+    fields: Tensor, balls: Balls, whole_up_to: float | None = None, rough: bool = False
+) -> Tensor:
     cells, centres = whole_regions(balls)
     if not (fields.is_floating_point() and (plan := plans.plan(balls, centres.size))):
-        return plain.ball_sum(fields, balls)
+        return plain.ball_sum(fields, balls, rough=rough)
     source = Source(_flat(fields, cells.size))
     if whole_up_to:
         places = digits.for_whole_numbers(plan, whole_up_to)
     else:
         largest, smallest = _extremes(source.values)
+        smallest = largest if rough and largest else smallest
         places = digits.for_any_field(plan, balls.radius, fields.dtype, largest, smallest, 0)
     if places is None:
-        return plain.ball_sum(fields, balls)
+        return plain.ball_sum(fields, balls, rough=rough)
     out, _ = add_balls(source, (cells, centres), plan, places, None, fields.dtype)
     return out.view(fields.shape[: -len(balls.shape)] + centres.shape)
 

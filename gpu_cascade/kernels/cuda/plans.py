@@ -125,13 +125,15 @@ def _cheapest(ndim: int, radius: int, centres: int, stream: int) -> Method:
 def plan(balls: Balls, centres: int) -> Plan | None:
     """The cheapest plan for this many of the centres, or None where the plain form serves.
 
-    That is in 1-D, where a ball meets itself on a torus, and where padding would dwarf the field.
+    That is in 1-D, for round balls, where a ball meets itself on a torus, and where padding would
+    dwarf the field.
     """
     radius, ndim = balls.radius, len(balls.shape)
     offsets = [range(-radius, radius + 1)] * ndim
     shape = balls.padded(offsets)
     meets_itself = any(w and 2 * radius >= n for w, n in zip(balls.wraps, balls.shape, strict=True))
-    if ndim == 1 or meets_itself or prod(shape) > _MOST_PADDING * prod(balls.shape) + 2**12:
+    is_dwarfed = prod(shape) > _MOST_PADDING * prod(balls.shape) + 2**12
+    if ndim == 1 or balls.squared or meets_itself or is_dwarfed:
         return None
 
     method, margin = _cheapest(ndim, radius, centres, prod(shape)), 1

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..regions import Region
 from ..specs import Balls, Draws, Evidence, Fields, Law, Quadratic
 from .noise import draw
-from .sums import accumulate, ball_sum, live_cells
+from .sums import accumulate, ball_sum, live_cells, sums_within
 from .trees import last_holders, path_sums, subtree_sizes
 from .weights import expectation, marginals, moments, weigh
 
@@ -24,6 +24,7 @@ __all__ = [
     "moments",
     "path_sums",
     "subtree_sizes",
+    "sums_within",
     "update",
     "weigh",
 ]

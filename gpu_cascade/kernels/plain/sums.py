@@ -4,7 +4,7 @@ Nothing is subtracted, so a huge or missing value stays inside the balls that ho
 """
 
 from collections.abc import Iterable, Iterator
-from math import prod
+from math import isqrt, prod
 from typing import NamedTuple
 
 import torch
@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...devices import require_memory
-from ..regions import box_shape
+from ..regions import box_shape, box_slices
 from ..specs import PEAK, Balls, Evidence, Fields, raster_strides
+from .spectra import convolve
 
 _LIVE_COPIES = 6
 
@@ -59,19 +60,23 @@ def _diamond(cells: _Sums, row: int, column: int, radius: int) -> _Sums:
     return _line(long, row - column, radius + 1).plus(inner).moved(-radius * row)
 
 
-def _ball(cells: _Sums, axes: list[tuple[int, range]], radius: int) -> _Sums:
-    """The ball across some axes, each given by its stride and the steps allowed along it."""
+def _ball(cells: _Sums, axes: list[tuple[int, range]], size: int, power: int) -> _Sums:
+    """The offsets whose powers add up to at most `size`.
+
+    Each axis is given by its stride and the steps allowed along it.
+    """
+    radius = size if power == 1 else isqrt(size)
     axes = [(by, range(max(to.start, -radius), min(to.stop, radius + 1))) for by, to in axes]
     stride, steps = min(axes, key=lambda axis: len(axis[1]))
     if len(axes) == 1:
         return _line(cells, stride, len(steps)).moved(steps.start * stride)
-    if len(axes) == 2 and radius > 1 and len(steps) == 2 * radius + 1:
+    if len(axes) == 2 and power == 1 and radius > 1 and len(steps) == 2 * radius + 1:
         return _diamond(cells, axes[0][0], axes[1][0], radius)
     axes.remove((stride, steps))
 
     def slices() -> Iterator[_Sums]:
         for distance in range(max(-steps.start + 1, steps.stop)):
-            section = _ball(cells, axes, radius - distance)
+            section = _ball(cells, axes, size - distance**power, power)
             for step in sorted({-distance, distance}):
                 if step in steps:
                     yield section.moved(step * stride)
@@ -82,7 +87,7 @@ def _ball(cells: _Sums, axes: list[tuple[int, range]], radius: int) -> _Sums:
 def _offsets(balls: Balls) -> list[range]:
     """The steps along each axis, let out over zeros where whole diamonds are then cheaper."""
     offsets = [balls.offsets(axis) for axis in range(len(balls.shape))]
-    if len(offsets) == 1:
+    if len(offsets) == 1 or balls.squared:
         return offsets
     widest = sorted(range(len(offsets)), key=lambda axis: len(offsets[axis]))[-2:]
     if any(balls.wraps[axis] for axis in widest):
@@ -98,8 +103,13 @@ def live_cells(balls: Balls) -> int:
     return _LIVE_COPIES * prod(balls.padded(_offsets(balls)))
 
 
-def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> Tensor:
+def ball_sum(
+    fields: Tensor, balls: Balls, whole_up_to: float | None = None, rough: bool = False
+) -> Tensor:
     batch, fields = fields.shape[: -len(balls.shape)], fields.reshape(-1, *balls.shape)
+    if rough and (squared := balls.squared):
+        every = convolve(fields, balls.wraps, balls.radius, lambda squares: squares <= squared)
+        return every[:, *box_slices(balls.centres)].reshape(*batch, *box_shape(balls.centres))
     offsets = _offsets(balls)
     shape = balls.padded(offsets)
     size = _LIVE_COPIES * len(fields) * prod(shape) * fields.element_size()
@@ -119,17 +129,21 @@ def ball_sum(fields: Tensor, balls: Balls, whole_up_to: float | None = None) -> 
     cells = _Sums(pad(fields, margins).flatten(1), 0)
 
     axes = list(zip(raster_strides(shape), offsets, strict=True))
-    sums = _ball(cells, axes, balls.radius)
+    sums = _ball(cells, axes, balls.squared or balls.radius, 2 if balls.squared else 1)
     first = sums.lowest - sum(stride * steps.start for stride, steps in axes)
     rows, *columns = box_shape(balls.centres)
     result = sums.values[:, first : first + rows * axes[0][0]].unflatten(1, (rows, *shape[1:]))
     return result[:, :, *map(slice, columns)].contiguous().view(*batch, rows, *columns)
 
 
+def sums_within(fields: Tensor, distances: Tensor, radius: float) -> Tensor:
+    return fields @ (distances <= radius).to(fields.dtype).T
+
+
 def accumulate(
     weights: Fields, table: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
 ) -> Tensor:
     values, region = evidence.fields
-    sums = ball_sum(region.unpack(values.to(weights.values.dtype), 0), balls)
+    sums = ball_sum(region.unpack(values.to(weights.values.dtype), 0), balls, rough=True)
     peak = table[:, PEAK, None].detach().to(sums.dtype)
     return weights.values - peak + weights.region.pack(sums)

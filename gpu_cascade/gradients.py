@@ -1,0 +1,104 @@
+"""Gradients of a tracker's update, attached to what the kernels computed without them.
+
+Log weights are linear in the ratios, and distance is symmetric, so the backward pass is one more
+ball sum. It is itself differentiable.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import kernels
+from .belief import Belief
+from .kernels import Backend
+from .kernels.regions import Region
+from .kernels.specs import PEAK, TOTAL, VARIANCE, Domain, Fields, Quadratic
+from .space import Space
+
+
+def with_gradients(
+    after: Belief, before: Tensor, statistic: Tensor, terms: Tensor, *how: Any
+) -> Belief:
+    """`after`, as a function of the log weights before it, a frame's statistic and a quadratic.
+
+    `how` is the space, the radius and the backend.
+    """
+    region = after.weights.region
+    kept = statistic if statistic.requires_grad else statistic.clone()  # its array may be reused
+    fine = _Absorbed.apply(before, kept, terms, after, *how)  # type: ignore[no-untyped-call]
+    values = fine if after.coarse is None else fine + after.coarse
+    table = _Moments.apply(values, after)  # type: ignore[no-untyped-call]
+    return Belief(Fields(values, region), table, fine, after.coarse)
+
+
+class _Absorbed(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        before: Tensor,
+        statistic: Tensor,
+        terms: Tensor,
+        after: Belief,
+        space: Space,
+        radius: Any,
+        backend: Backend,
+    ) -> Tensor:
+        ctx.save_for_backward(statistic, terms)
+        ctx.how = after.weights.region, space, radius, backend
+        return after.fine.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        (statistic, terms), (region, space, radius, backend) = ctx.saved_tensors, ctx.how
+        wanted, found = ctx.needs_input_grad, [gradient, *[None] * 6]
+        if space.is_covered(radius):  # every source gains the same
+            found[1:3] = torch.zeros_like(statistic), torch.zeros_like(terms)
+            return tuple(found)
+        if not (wanted[1] or wanted[2]):
+            return tuple(found)
+        chosen = kernels.pick(backend, gradient.device, gradient, statistic, terms)
+        whole, readings = Region.whole(space.shape), statistic.reshape(-1, space.size)
+        fields = region.spread(gradient.to(readings.dtype), space.shape, 0).flatten(1)
+        sums = space.ball_sums(Fields(fields, whole), whole, radius, chosen, rough=True)
+
+        def times(polynomial: Tensor) -> Tensor:
+            """Of the readings, with 0 for those that are missing."""
+            return sums * chosen.weigh(readings, Quadratic(polynomial, Domain.REAL))[0]
+
+        slopes = times(terms.new_tensor(_DERIVATIVE) @ terms)
+        found[1] = slopes.view_as(statistic) if wanted[1] else None
+        if wanted[2]:
+            powers = (
+                torch.cat([terms[:1], row.expand(-1, terms.shape[1])])
+                for row in torch.eye(3).to(terms)[..., None]
+            )
+            parts = -slopes, *map(times, powers)
+            found[2] = torch.cat([part.sum_to_size(1, terms.shape[1]).to(terms) for part in parts])
+        return tuple(found)
+
+
+_DERIVATIVE = [[1, 0, 0, 0], [0, 0, 0, 0], [0, 2, 0, 0], [0, 0, 1, 0]]  # of origin, a, b and c
+
+
+class _Moments(torch.autograd.Function):
+    """The peak is only a unit for the total, and counts as a constant."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, after: Belief) -> Tensor:
+        ctx.save_for_backward(values, table := after.table.detach())
+        ctx.region = after.weights.region
+        return table
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        (values, table), box = ctx.saved_tensors, ctx.region.box
+        spread = gradient[:, VARIANCE, None]
+        slopes = gradient[:, TOTAL] * table[:, TOTAL] - spread[:, 0] * table[:, VARIANCE]
+        for number, axis in enumerate(box):
+            column = number - len(box)
+            gaps = torch.arange(axis.start, axis.stop, device=table.device) - table[:, column, None]
+            along = (gradient[:, column, None] + spread * gaps) * gaps
+            slopes = slopes[..., None] + along.view(len(table), *[1] * number, -1)
+        probs = (values - (table[:, PEAK, None].detach() + table[:, TOTAL, None].log())).exp()
+        return probs * ctx.region.pack(slopes), None
