@@ -15,7 +15,7 @@ Visitor = Callable[[Posterior, Batch], Tensor]
 """Sees a batch and its posterior at each frame, and says which trials it has done with."""
 
 # On the CPU a batch aims at this much memory, and takes up to 8 times it for this many trials.
-_THREAD_BYTES, _THREAD_TRIALS = 2**24, 256
+_THREAD_BYTES, _THREAD_TRIALS = 2**25, 256
 HOST_BATCH_TRIALS = 2**12  # more would wake torch's own threads, which then spin beside ours
 _DEVICE_BATCH_BYTES = 2**32  # beyond this, launches already cost nothing beside the work
 

@@ -130,7 +130,9 @@ def prior_belief(space: Space, prior: Array | None) -> tuple[Belief, torch.Size]
 def _log(weights: Tensor) -> Tensor:
     """Log weights [fields, sites] with a peak of zero."""
     if weights.dtype == torch.bool:
-        return to_widest(torch.where(weights, 0, -inf), weights.device)
+        return torch.zeros_like(weights, dtype=widest_float(weights.device)).masked_fill_(
+            ~weights, -inf
+        )
     zero = weights == 0  # kept out of the logarithm, whose gradient there is not finite
     values = to_widest(weights, weights.device).masked_fill(zero, 1).log().masked_fill(zero, -inf)
     return values - values.detach().amax(1, keepdim=True)

@@ -1,20 +1,21 @@
 """Simulated cascades, and the noisy frames they give."""
 
 from collections.abc import Iterator
+from functools import cache
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from . import kernels
-from .devices import require_memory, resolve_device, widest_float
+from .devices import require_memory, resolve_device, send, widest_float
 from .errors import InputError, real_number, whole_number
 from .kernels import Backend
-from .kernels.keys import trial_keys, word
-from .kernels.plain.noise import within
+from .kernels.keys import LARGEST_NORMAL, trial_keys, word
 from .kernels.regions import Region
-from .kernels.specs import Draws, Kernels
+from .kernels.specs import Draws, Family, Kernels, Law
 from .lattice import Lattice
 from .signals import Parametric, Signal, SignalLike, as_signal
 from .space import Site, Space, as_space
@@ -100,23 +101,37 @@ def draw_readings(space: Space, signal: Signal, draws: Draws, chosen: Kernels) -
     """
     region, device = draws.region, draws.keys.device
     law = signal.law(space.shape, device)
-    affected = (
-        None if isinstance(space, Lattice) else space.ball(draws.sources, draws.radius).flatten(1)
-    )
     if law is not None and isinstance(signal, Parametric):
         terms = region.restrict(law.terms, space.shape).clone()
         terms[-3:] = terms.new_tensor([[0], [1], [0]])  # z itself, not its ratio
         origin, scale = region.restrict(signal.units(space.shape, device), space.shape)
-        if affected is None:
+        if isinstance(space, Lattice):
             values = chosen.draw(draws, law._replace(terms=terms))
         else:  # the same noise, under the law from before arrival and that from after
             laws = (law._replace(terms=terms[[k, k, 2 + k, 2 + k, 4, 5, 6]]) for k in (1, 0))
             after, before = (chosen.draw(draws._replace(radius=0), x) for x in laws)
-            values = torch.where(affected, after, before)
-        return origin + scale * values.to(scale.dtype)
+            values = torch.where(_affected(space, draws, chosen), after, before)
+        return values.to(scale.dtype).mul_(scale).add_(origin)
 
-    affected = within(draws) if affected is None else affected
+    affected = _affected(space, draws, chosen)
     affected = affected.unflatten(1, space.shape) if signal.site_shape else affected
-    generator = torch.Generator(device)
-    pairs = zip(affected, word(draws.keys, draws.time).tolist(), strict=True)
-    return torch.stack([signal.sample(mask, generator.manual_seed(key)) for mask, key in pairs])
+    if not signal.has_quantiles:
+        return signal.sample(affected, word(draws.keys, draws.time))
+    normals = chosen.draw(draws._replace(radius=0), _law(Family.NORMAL, 0, 0, device))
+    levels = normals.to(widest_float(device)).mul_(-(0.5**0.5)).erfc_().mul_(0.5)
+    return signal.quantiles(
+        affected, levels.clamp_(max=1 - torch.finfo(levels.dtype).eps).view_as(affected)
+    )
+
+
+def _affected(space: Space, draws: Draws, chosen: Kernels) -> Tensor:
+    """[fields, sites]. On a lattice, that is a Bernoulli reading that never errs."""
+    if isinstance(space, Lattice):
+        return chosen.draw(draws, _law(Family.BERNOULLI, 0, 2, draws.keys.device)).bool()
+    return space.ball(draws.sources, draws.radius).flatten(1)
+
+
+@cache
+def _law(family: Family, outside: float, inside: float, device: torch.device) -> Law:
+    terms = np.array([[outside], [inside], [1], [1], [0], [1], [0]], np.float32)
+    return Law(send(terms, device), family, 1, LARGEST_NORMAL)

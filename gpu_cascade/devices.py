@@ -81,7 +81,7 @@ def to_numpy(tensor: Tensor) -> NDArray[Any]:
 
 def may_hold(mask: Tensor) -> bool:
     """False if no entry is true, and finding that out means no wait for a device."""
-    return mask.device != CPU or bool(mask.any())
+    return not mask.is_cpu or bool(to_numpy(mask).any())
 
 
 def count_up_to(rising: Tensor, values: Tensor) -> Tensor:

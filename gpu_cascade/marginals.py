@@ -25,16 +25,19 @@ class Marginal(NamedTuple):
             gaps = (gaps + period / 2) % period - period / 2
         return ordered_cumsum(self.probs * gaps.abs() ** power)[:, -1]
 
-    def circular_mean(self) -> Tensor:
-        """The Fréchet mean, in [-0.5, period - 0.5).
+    def circular_moments(self) -> tuple[Tensor, Tensor]:
+        """The Fréchet mean, in [-0.5, period - 0.5), and the variance about it: [fields, 1].
 
         Cutting the circle anywhere gives a law on a line; the right cut has the least variance.
         """
-        period = self.period
-        moved, moment = ordered_cumsum(self.probs), ordered_cumsum(self.probs * self._places())
-        means = moment[:, -1:] + period * moved
-        cut = (period * (2 * moment + period * moved) - means.square()).argmin(1, keepdim=True)
-        return (means.gather(1, cut)[:, 0] + 0.5) % period - 0.5
+        probs, period, places = self.probs, self.period, self._places()
+        moved, moment = ordered_cumsum(probs), ordered_cumsum(probs * places)
+        means = moment[:, -1:].add(moved, alpha=period)
+        spreads = moment.add(moved, alpha=period / 2).addcmul_(means, means, value=-0.5 / period)
+        cut = spreads.argmin(1, keepdim=True)
+        mean = means.gather(1, cut)
+        gaps = (places - mean).add_(places <= places[cut], alpha=period)
+        return (mean + 0.5) % period - 0.5, ordered_cumsum(probs * gaps.square())[:, -1:]
 
     def median(self) -> Tensor:
         """A site with the least expected gap."""
@@ -48,4 +51,5 @@ class Marginal(NamedTuple):
         return (ordered_cumsum(2 * here - behind - ahead).argmin(1) + 1) % period
 
     def _places(self) -> Tensor:
-        return torch.arange(self.axis.start, self.axis.stop, device=self.probs.device)
+        like = self.probs
+        return torch.arange(self.axis.start, self.axis.stop, dtype=like.dtype, device=like.device)

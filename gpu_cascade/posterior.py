@@ -235,7 +235,8 @@ class Posterior:
     def _marginals(self) -> list[Marginal]:
         weights, table = self.belief.weights, self.belief.table
         masses = self._kernels.marginals(weights, table, self.dtype)
-        probs = (mass / table[:, TOTAL, None] for mass in masses)
+        total = table.narrow(1, TOTAL, 1)
+        probs = (mass / total for mass in masses)
         return list(map(Marginal, probs, weights.region.box, self.space.periods))
 
     @lazy
@@ -245,8 +246,7 @@ class Posterior:
         if self.space.periodic and any(
             2 * (len(axis) - 1) > side for axis, side in zip(box, self.space.shape, strict=True)
         ):
-            means = [marginal.circular_mean() for marginal in self._marginals]
-            gaps = map(Marginal.expected_gap, self._marginals, means, [2] * len(means))
-            table = torch.stack([*table[:, :VARIANCE].unbind(1), reduce(add, gaps), *means], 1)
+            means, variances = zip(*(x.circular_moments() for x in self._marginals), strict=True)
+            table = torch.cat([table[:, :VARIANCE], reduce(add, variances), *means], 1)
         table = table.to(dtype=self.dtype, copy=True)
         return table if len(self.batch_shape) == 1 else table.view(*self.batch_shape, -1)

@@ -115,7 +115,7 @@ class Simulation:
         radius = min(clock.radius, space.diameter)
         draws = Draws(batch.keys, batch.sources, batch.frames, radius, space.periods, window)
         if self._law is None:
-            belief = batch.belief.map(lambda tensor: tensor[batch.rows])
+            belief = batch.belief.map(lambda tensor: tensor.index_select(0, batch.rows))
             belief = belief.absorb(
                 space, self._evidence(draws), radius, self.kernels, torch.float32
             )

@@ -136,7 +136,7 @@ def reading(edges: int, name: Callable[[int], str]) -> Contest:
         TemporaryDirectory(),
         np.random.default_rng(0).integers(edges // 5, size=(edges, 2)),
     )
-    text = "".join(f"{name(a)} {name(b)}\n" for a, b in pairs.tolist())
+    text = "".join(f"{name(a)} {name(b)}\n" for a, b in np.sort(pairs).tolist())
     Path(folder.name, "edges.txt").write_text(text)
 
     def ours() -> network.Graph:

@@ -4,6 +4,7 @@ A key names a stream, and any word of it can be read without the others. Words s
 turn, so seed -> trial -> frame -> cell needs no state and no order of evaluation.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,12 @@ def word(keys: Any, counter: Any) -> Any:
 def seed_key(seed: int) -> int:
     if whole_number("seed", seed) >= 2**64:
         raise InputError(f"seed must be below 2**64, got {seed}")
-    return int(word(np.array([_signed(int(seed))]), 0)[0])
+    return _first_word(int(seed))
+
+
+@lru_cache(maxsize=16)
+def _first_word(seed: int) -> int:
+    return int(word(np.array([_signed(seed)]), 0)[0])
 
 
 def trial_keys(seed: int, numbers: Any) -> Any:

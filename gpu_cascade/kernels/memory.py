@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _LINE, _FEW_CELLS = 64, 2**14
-_SIZES = [2**k for k in range(19, 26)]
+_SIZES = [2**k for k in range(19, 27)]
 _spare: dict[int, deque[NDArray[np.uint8]]] = {size: deque(maxlen=2) for size in _SIZES}
 
 

@@ -19,6 +19,7 @@ SMALL = 2**17
 """What follows from a region of up to this many cells is cached, for the next batch of trials."""
 
 _FAR = 2**60
+_SHORT_ROW, _MOST_LISTED = 64, 2**20
 
 
 def box_shape(box: Box) -> tuple[int, ...]:
@@ -59,7 +60,7 @@ class Region:
         return self.box, self.runs.tobytes()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Region) and self._key == other._key
+        return self is other or (isinstance(other, Region) and self._key == other._key)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -72,12 +73,9 @@ class Region:
     @staticmethod
     def around(mask: NDArray[np.bool_]) -> "Region":
         """The smallest region that holds the true cells of a mask."""
-        axes = set(range(mask.ndim))
-        used = [np.flatnonzero(mask.any(tuple(axes - {axis}))) for axis in range(mask.ndim)]
-        box = tuple(range(cells[0], cells[-1] + 1) for cells in used)
-        mask = mask[box_slices(box)]
-        stop = mask.shape[-1] - mask[..., ::-1].argmax(-1)
-        return Region(box, mask.argmax(-1), stop * mask.any(-1))
+        if mask.size <= SMALL:
+            return _cached_around(mask.shape, np.packbits(mask).tobytes())
+        return _around(mask)
 
     def widened_box(self, steps: int, shape: tuple[int, ...]) -> tuple[Box, Box]:
         """The box with a margin, and the part of that within a lattice of `shape`."""
@@ -118,6 +116,13 @@ class Region:
         offsets, first = self.runs[:, 0], self.runs[:-1, 1]
         jumps = np.arange(len(first)) * self.shape[-1] + first - offsets[:-1]
         return np.repeat(jumps, np.diff(offsets)) + np.arange(self.size)
+
+    @cached_property
+    def listing(self) -> NDArray[np.float32]:
+        """[3, size]: each cell's place in the box, if rows are too short to go through one by one."""
+        is_listed = self.size <= min(_MOST_LISTED, _SHORT_ROW * (len(self.runs) - 1))
+        places = np.unravel_index(self.index if is_listed else np.arange(0), self.outline[1])
+        return np.array(places, np.float32)
 
     def table(self, name: Literal["index", "runs", "outline"], device: torch.device) -> Tensor:
         """One of the region's arrays, sent to a device once, as int32 where that holds it."""
@@ -179,6 +184,20 @@ class Region:
 
 
 _cached_widen = lru_cache(maxsize=64)(Region._widen)
+
+
+def _around(mask: NDArray[Any]) -> Region:
+    axes = set(range(mask.ndim))
+    used = [np.flatnonzero(mask.any(tuple(axes - {axis}))) for axis in range(mask.ndim)]
+    box = tuple(range(cells[0], cells[-1] + 1) for cells in used)
+    mask = mask[box_slices(box)]
+    stop = mask.shape[-1] - mask[..., ::-1].argmax(-1)
+    return Region(box, mask.argmax(-1), stop * mask.any(-1))
+
+
+@lru_cache(maxsize=16)
+def _cached_around(shape: tuple[int, ...], bits: bytes) -> Region:
+    return _around(np.unpackbits(np.frombuffer(bits, np.uint8), count=prod(shape)).reshape(shape))
 
 
 def relative_box(box: Box, outer: Box) -> Box:

@@ -1,5 +1,6 @@
 """What every signal model gives a tracker."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -21,11 +22,20 @@ def _identity(device: torch.device) -> Quadratic:
     return Quadratic(send(terms, device), Domain.REAL)
 
 
+def by_generator(
+    draw: Callable[[Tensor, torch.Generator], Tensor], fields: Tensor, keys: Tensor
+) -> Tensor:
+    """Torch's generators have a state, so each field is drawn alone, after seeding one afresh."""
+    generator, pairs = torch.Generator(keys.device), zip(fields, keys.tolist(), strict=True)
+    return torch.stack([draw(field, generator.manual_seed(key)) for field, key in pairs])
+
+
 class Signal:
     """What a tracker needs to know of Q0 and Q1: log dQ1/dQ0, as a quadratic in some statistic."""
 
     site_shape: Shape = ()
     event_shape: Shape = ()
+    has_quantiles = False
     learnt: tuple[Tensor, ...] = ()
     """The parameters that torch may be differentiating."""
 
@@ -41,8 +51,12 @@ class Signal:
         """The law of the log-likelihood ratio, if the kernels can draw from it."""
         return None
 
-    def sample(self, affected: Tensor, generator: torch.Generator) -> Tensor:
-        """One reading for each entry of a mask, for signals without a `law`."""
+    def quantiles(self, affected: Tensor, levels: Tensor) -> Tensor:
+        """If it `has_quantiles`: those of Q1 where a mask is true, and elsewhere of Q0."""
+        raise NotImplementedError
+
+    def sample(self, affected: Tensor, keys: Tensor) -> Tensor:
+        """Failing those: a reading for each entry of a mask [keys, *sites], from its own key."""
         raise InputError(
             f"{type(self).__name__} cannot be simulated: it does not say how readings arise"
         )

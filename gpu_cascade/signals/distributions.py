@@ -9,12 +9,12 @@ from weakref import ReferenceType
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Transform, kl_divergence
+from torch.distributions import Distribution, Transform, constraints, kl_divergence
 from torch.overrides import TorchFunctionMode
 
-from ..devices import to_widest
+from ..devices import CPU, may_hold, to_widest
 from ..errors import InputError
-from .base import Signal
+from .base import Signal, by_generator
 
 _PROBES, _ROUNDING = 4096, 1e-12
 _RANDOM_FUNCTIONS = {
@@ -64,11 +64,18 @@ def _moved(distribution: Distribution, device: torch.device) -> Distribution:
 
 
 def _sample(distribution: Distribution, shape: Any, generator: torch.Generator) -> Tensor:
-    moved = _moved(distribution, generator.device)
     with _DrawingFrom(generator):
-        if moved.batch_shape:
-            return moved.expand(shape).sample()
-        return moved.sample(shape)
+        if distribution.batch_shape:
+            return distribution.expand(shape).sample()
+        return distribution.sample(shape)
+
+
+def _has_quantiles(distribution: Distribution) -> bool:
+    try:
+        distribution.icdf(torch.tensor(0.5, dtype=torch.float64, device=CPU))
+    except NotImplementedError:
+        return False
+    return not distribution.event_shape
 
 
 class Distributions(Signal):
@@ -94,9 +101,11 @@ class Distributions(Signal):
         self.learnt = tuple(found)
 
         count = max(1, _PROBES // prod(self.site_shape))
-        probes = _sample(q0, (count, *self.site_shape), torch.Generator().manual_seed(0))
+        pair = _moved(q0, CPU), _moved(q1, CPU)
+        probes = _sample(pair[0], (count, *self.site_shape), torch.Generator().manual_seed(0))
+        self.has_quantiles = all(map(_has_quantiles, pair))
         self._stand_in = probes[0]  # a valid reading, to compute with where there is none
-        if self._are_equal(probes):
+        if self._are_equal(pair, probes):
             raise InputError(self.no_contrast())
 
     def __repr__(self) -> str:
@@ -105,11 +114,10 @@ class Distributions(Signal):
     def settings(self) -> dict[str, Any]:
         return {"q0": self.q0, "q1": self.q1}
 
-    def _are_equal(self, probes: Tensor) -> bool:
+    def _are_equal(self, pair: tuple[Distribution, Distribution], probes: Tensor) -> bool:
         """Whether samples show no difference, nor does the divergence, if torch knows it."""
         if not (self.statistic(probes).abs() < _ROUNDING).all():
             return False
-        pair = _moved(self.q0, probes.device), _moved(self.q1, probes.device)
         try:
             return bool((kl_divergence(*pair).abs() < _ROUNDING).all())
         except NotImplementedError:
@@ -118,19 +126,38 @@ class Distributions(Signal):
     def statistic(self, readings: Tensor) -> Tensor:
         q0, q1 = _moved(self.q0, readings.device), _moved(self.q1, readings.device)
         values = to_widest(readings, readings.device)
-        events = (1,) * len(self.event_shape)
-        sites = values.shape[: values.ndim - len(events)]
-        missing = values.isnan().reshape(*sites, -1).any(-1)
-        usable = values.isfinite().reshape(*sites, -1).all(-1)
-        stand_in = to_widest(self._stand_in, values.device)
-        values = values.where(usable.reshape(*sites, *events), stand_in)
-        for support in (q0.support, q1.support):
-            usable = usable if support is None else usable & support.check(values)
-        values = values.where(usable.reshape(*sites, *events), stand_in)
-        ratios = q1.log_prob(values) - q0.log_prob(values)
-        return ratios.where(usable & ~ratios.isnan(), inf).masked_fill(missing, nan)
+        missing, unusable = self._by_site(values.isnan()), self._by_site(~(values.abs() < inf))
+        for support in dict.fromkeys(q.support for q in (q0, q1)):
+            if support is not None and support is not constraints.real:
+                unusable = unusable | ~support.check(self._or_stand_in(values, unusable))
+        values = self._or_stand_in(values, unusable)
+        ratios = (q1.log_prob(values) - q0.log_prob(values)).nan_to_num(inf, inf, -inf)
+        if may_hold(unusable):
+            ratios = ratios.masked_fill(unusable, inf).masked_fill(missing, nan)
+        return ratios
 
-    def sample(self, affected: Tensor, generator: torch.Generator) -> Tensor:
-        before, after = (_sample(q, affected.shape, generator) for q in (self.q0, self.q1))
-        inside = affected.reshape(*affected.shape, *[1] * len(self.event_shape))
-        return to_widest(torch.where(inside, after, before), affected.device)
+    def _by_site(self, mask: Tensor) -> Tensor:
+        return mask.flatten(-len(self.event_shape)).any(-1) if self.event_shape else mask
+
+    def _or_stand_in(self, values: Tensor, unusable: Tensor) -> Tensor:
+        if not may_hold(unusable):
+            return values
+        stand_in = to_widest(self._stand_in, values.device)
+        return stand_in.where(unusable.view(*unusable.shape, *[1] * len(self.event_shape)), values)
+
+    @torch.no_grad()
+    def quantiles(self, affected: Tensor, levels: Tensor) -> Tensor:
+        q0, q1 = _moved(self.q0, levels.device), _moved(self.q1, levels.device)
+        if self.site_shape or not levels.is_cpu:
+            return torch.where(affected, q1.icdf(levels), q0.icdf(levels))
+        readings, inside = q0.icdf(levels), affected.nonzero(as_tuple=True)
+        return readings.index_put_(inside, q1.icdf(levels[inside]))
+
+    def sample(self, affected: Tensor, keys: Tensor) -> Tensor:
+        q0, q1 = _moved(self.q0, keys.device), _moved(self.q1, keys.device)
+
+        def draw(mask: Tensor, generator: torch.Generator) -> Tensor:
+            before, after = (_sample(q, mask.shape, generator) for q in (q0, q1))
+            return torch.where(mask.view(*mask.shape, *[1] * len(self.event_shape)), after, before)
+
+        return to_widest(by_generator(draw, affected, keys), keys.device)

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..kernels import is_bare
 from ..kernels.keys import LARGEST_NORMAL
 from ..kernels.specs import Domain, Family, Law, Quadratic
-from .base import Shape, Signal
+from .base import Shape, Signal, by_generator
 
 Parameter = float | Array
 """One number, or an array that broadcasts to the lattice's shape."""
@@ -197,6 +197,6 @@ class Poisson(Parametric):
         rate0, rate1 = parameters
         return _Model(rate0, rate1, (rate1 / rate0).log(), rate0 - rate1)
 
-    def sample(self, affected: Tensor, generator: torch.Generator) -> Tensor:
+    def sample(self, affected: Tensor, keys: Tensor) -> Tensor:
         rate0, rate1 = (to_widest(rate.detach(), affected.device) for rate in self.parameters)
-        return torch.poisson(torch.where(affected, rate1, rate0), generator)
+        return by_generator(torch.poisson, torch.where(affected, rate1, rate0), keys)

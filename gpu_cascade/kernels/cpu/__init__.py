@@ -36,7 +36,7 @@ from .simd.core import LANES
 from .trees import last_holders as last_holders
 from .trees import path_sums as path_sums
 from .trees import subtree_sizes as subtree_sizes
-from .weights import COLUMNS
+from .weights import COLUMNS, cells_of
 
 Array = NDArray[Any]
 
@@ -47,10 +47,17 @@ _LIKE: dict[torch.dtype, Array] = {
 _NO_BASE = {dtype: (like[None], np.zeros(1)) for dtype, like in _LIKE.items()}
 # The largest fields that one thread updates alone: while other threads idle, and while none do.
 _UNSHARED_CELLS, _CACHED_CELLS = 2**19, 2**22
+_FEW_CELLS = 2**14  # for which idle lanes cost less than the calls that go field by field
 
 
 def _array(tensor: Tensor) -> Array:
-    return np.ascontiguousarray(tensor.numpy(force=tensor.requires_grad or tensor.is_neg()))
+    array = tensor.numpy(force=tensor.requires_grad or tensor.is_neg())
+    if array.flags.c_contiguous:
+        return array
+    out = np.empty(array.shape, array.dtype)
+    source, target = (x.squeeze() for x in (array, out))
+    share(len(source), 4 * out.size, lambda a, b: np.copyto(target[a:b], source[a:b]))
+    return out
 
 
 def _sum_work(shape: tuple[int, ...], count: int) -> int:
@@ -156,10 +163,10 @@ def update(
         return None
     plan = plans.plan(balls, 1, True)
     after = aligned((count, centres.size), np.float64), np.empty((count, COLUMNS))
-    layout = plan.stages, plan.views, Region.whole(balls.shape).runs, centres.runs
+    layout = plan.stages, plan.views, Region.whole(balls.shape).runs
     inputs = _array(quadratic.terms), int(quadratic.domain), _array(weights.values), _array(table)
     resolution = digits.tracking_resolution(plan, frames.dtype)
-    arguments = values, *inputs, *after, layout, centres.outline, plan.ball, resolution
+    arguments = values, *inputs, *after, layout, cells_of(centres), plan.ball, resolution
     narrow = frames.dtype == torch.float32 and quadratic.domain == Domain.REAL
     for integer in (np.int32, np.int64) if narrow else (np.int64,):
         room = partial(updates.make_room, plan, centres.size, values.dtype, integer)
@@ -171,7 +178,7 @@ def update(
 def moments(weights: Fields, dtype: torch.dtype) -> Tensor:
     fields, region = _array(weights.values), weights.region
     pieces = np.empty((len(fields), weighing.piece_count(region.size), COLUMNS))
-    arguments = fields, region.runs, region.outline, _LIKE[dtype], pieces
+    arguments = fields, cells_of(region), _LIKE[dtype], pieces
     share(pieces.size // COLUMNS, fields.size, weighing.summarise_pieces, *arguments)
     table = np.empty((len(fields), COLUMNS))
     weighing.merge_fields(pieces, table)
@@ -220,7 +227,8 @@ def advance(
     job = _job(balls := draws.balls(centres), count, True, torch.get_num_threads())
     places, stages = digits.for_simulation(job.plan, law.bound), len(job.plan.stages)
     before = _array(weights.values), _array(table), _array(rows)
-    together = cohorts.plan(balls) if places.integer is np.int32 and count >= LANES // 4 else None
+    is_worth_lanes = count >= LANES // 4 or cells.size <= _FEW_CELLS
+    together = cohorts.plan(balls) if places.integer is np.int32 and is_worth_lanes else None
     if not together or len(together.taps) * centres.size > stages * together.cells:
         start = before[0][before[2]], before[1][before[2], PEAK]
         ratios = draw(draws, law).numpy()
@@ -228,7 +236,7 @@ def advance(
         return values, moments(Fields(values, centres), torch.float32)
 
     after = recycled((count, centres.size), np.float32), np.empty((count, COLUMNS))
-    arguments = before, (*after, centres.runs, centres.outline), _noise(draws, law), *places.steps
+    arguments = before, (*after, cells_of(centres)), _noise(draws, law), *places.steps
     room = partial(cohorts.make_room, together, cells.size, centres.size)
     jobs, work = -(-count // LANES), 8 * count * cells.size
     share(jobs, work, cohorts.advance_cohorts, *arguments, together, room=room)

@@ -155,14 +155,14 @@ def _add_balls(
 def advance_cohorts(
     first: int, last: int, old: Any, new: Any, random: Any, step: float, plan: Any, room: Any
 ) -> None:
-    (weights, table, rows), (new_weights, new_table, centres, outline) = old, new
+    (weights, table, rows), (new_weights, new_table, centres) = old, new
     keys, sources, law, layout = random
     variates, evidence, sums, spans, pieces = room
     evidence, tile = evidence[first_aligned(evidence) :], sums[first_aligned(sums) :]
     sums, cells = tile[_TILE:], layout[3]
     pitch, size = len(evidence) // _TILE * LANES, cells[-1, 0]
     find_spans(plan.views[0], cells, spans[0])
-    find_spans(plan.views[1], centres, spans[1])
+    find_spans(plan.views[1], centres[0], spans[1])
     for start in range(first * LANES, min(last * LANES, len(rows)), LANES):
         stop = min(start + LANES, len(rows))
         for item in range(start, stop):
@@ -172,4 +172,4 @@ def advance_cohorts(
         cohort = weights, table, rows[start:stop]
         _add_balls(sums, step, spans[1], plan.taps, tile, cohort, new_weights[start:stop])
         for item in range(start, stop):
-            summarise_field(new_weights[item], centres, outline, evidence, pieces, new_table[item])
+            summarise_field(new_weights[item], centres, evidence, pieces, new_table[item])

@@ -70,12 +70,28 @@ class Filter:
             lag *= 4
         return self.feed_back(taps, {lag: 1})
 
-    def cone_sum(self, row: int) -> int:
+    def cone_sum(self, row: int, column: int = 1) -> int:
         """Add the running sum of the input along both diagonals of its planes."""
-        if row <= LANES:
-            diagonal = self.running_sum([Tap(0, 0, 1)], row + 1)
-            return self.running_sum([Tap(diagonal, 0, 1)], row - 1)
-        return self.feed_back([Tap(0, 0, 1)], {row - 1: 1, row + 1: 1, 2 * row: -1})
+        if row - column < LANES:
+            diagonal = self.running_sum([Tap(0, 0, 1)], row + column)
+            return self.running_sum([Tap(diagonal, 0, 1)], row - column)
+        return self.feed_back([Tap(0, 0, 1)], {row - column: 1, row + column: 1, 2 * row: -1})
+
+
+def line(steps: range) -> Filter:
+    """A 1-D ball, as sums of 8, 64, 512, ... cells: work grows slowly, and nothing cancels."""
+    result, runs, radix = Filter(steps[-1]), [(0, 1)], 2 * GROUP
+    while (length := runs[-1][1]) * radix <= len(steps):
+        runs.append(
+            (result.add(Tap(runs[-1][0], k * length, 1) for k in range(radix)), length * radix)
+        )
+    taps, done = [], 0
+    for stage, length in reversed(runs):
+        while done + length <= len(steps):
+            taps.append(Tap(stage, done, 1))
+            done += length
+    result.add(taps)
+    return result
 
 
 def stencil(strides: Sequence[int], offsets: Sequence[range], radius: int) -> Filter:
@@ -106,13 +122,17 @@ def stencil(strides: Sequence[int], offsets: Sequence[range], radius: int) -> Fi
     return result
 
 
-def diamond(row: int, radius: int) -> Filter:
-    """A whole 2-D ball: a pair of taps on the cone sum at each of its four corners."""
-    result = Filter(radius * row)
-    cones, middle = result.cone_sum(row), (radius + 1) * row
-    ends = [Tap(cones, k * row, 1) for k in (0, 1, 2 * radius + 1, 2 * radius + 2)]
-    sides = [Tap(cones, middle + k, -1) for k in (-radius - 1, -radius, radius, radius + 1)]
-    result.add(ends + sides)
+def diamonds(
+    row: int, column: int, radius: int, stride: int = 0, steps: range = range(1)
+) -> Filter:
+    """A whole 2-D ball, or a thin stack of them: two taps on the cone sum at each corner."""
+    result = Filter(radius * row + steps[-1] * stride)
+    cones, taps = result.cone_sum(row, column), []
+    for step in steps:
+        size, middle = radius - abs(step), result.latency + row - step * stride
+        for reach in -size - 1, -size, size, size + 1:
+            taps += [Tap(cones, middle + reach * row, 1), Tap(cones, middle + reach * column, -1)]
+    result.add(taps)
     return result
 
 

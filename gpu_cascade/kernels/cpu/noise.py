@@ -69,24 +69,40 @@ def _poisson_quantile(level: Any, rate: Any, limit: int) -> Any:
     return count
 
 
-@routine
+@inline
+def _terms(terms: Any, inside: int, k: int) -> Any:
+    mean, std = term(terms, _MEAN + inside, k), term(terms, _STD + inside, k)
+    return mean, std, term(terms, _A, k), term(terms, _B, k), term(terms, _C, k)
+
+
+@inline
 def _transform(variates: Any, start: int, stop: int, inside: int, law: Any, out: Any) -> None:
     terms, family, limit = law
+    mean, std, a, b, c = _terms(terms, inside, 0)
     for k in range(start, stop, LANES):
-        variate, mean = load(variates, k), term(terms, _MEAN + inside, k)
+        if terms.shape[1] > 1:
+            mean, std, a, b, c = _terms(terms, inside, k)
+        variate = load(variates, k)
         if family == _NORMAL:
-            z = mean + term(terms, _STD + inside, k) * variate
+            z = mean + std * variate
         elif family == _BERNOULLI:
             z = where(variate < mean, vector(1, mean), 0)
         else:
             z = _poisson_quantile(variate, mean, limit)
-        value = (term(terms, _A, k) * z + term(terms, _B, k)) * z + term(terms, _C, k)
-        store_until(out, k, stop, value)
+        store_until(out, k, stop, (a * z + b) * z + c)
 
 
 @inline
 def _gap(a: int, b: int, period: int) -> int:
     return min(abs(a - b), period - abs(a - b)) if period else abs(a - b)
+
+
+@inline
+def _near(place: int, reach: int, size: int, period: int) -> Any:
+    """The cells of an axis that may lie within reach."""
+    if period and reach >= 0:
+        return range(0, size)
+    return range(max(place - reach, 0), min(place + reach + 1, size))
 
 
 @routine
@@ -96,9 +112,9 @@ def draw_field(key: int, source: Any, law: Any, layout: Any, variates: Any, out:
     variates = variates[first_aligned(variates) :]
     _fill(scramble(key + (time + 1) * GAMMA), len(out), law[1], variates)
     _transform(variates, 0, len(out), 0, law, out)
-    for i in range(outline[1, 0]):
+    for i in _near(source[0] - outline[0, 0], radius, outline[1, 0], periods[0]):
         left = radius - _gap(outline[0, 0] + i, source[0], periods[0])
-        for j in range(outline[1, 1] if left >= 0 else 0):
+        for j in _near(source[1] - outline[0, 1], left, outline[1, 1], periods[1]):
             reach = left - _gap(outline[0, 1] + j, source[1], periods[1])
             if reach < 0:
                 continue

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..threads import share
 from .simd.access import load_until, store_until
-from .simd.arithmetic import lane_sum, vector, where
+from .simd.arithmetic import any_lane, lane_sum, vector, where
 from .simd.core import LANES, kernel
 
 _FEW_FIELDS = 4
@@ -32,12 +32,14 @@ def _sum_abreast(
     first: int, last: int, distances: Any, radius: float, fields: Any, out: Any, near: Any
 ) -> None:
     """With the fields in the lanes: `fields` is [sites, fields], and `out` [rows, fields]."""
-    width = fields.shape[1]
+    width, beyond = fields.shape[1], np.nextafter(radius, np.inf)
     for row in range(first, last):
-        count = 0
-        for site in range(distances.shape[1]):
-            near[np.uintp(count)] = site * width
-            count += distances[row, site] <= radius
+        own, count = distances[row], 0
+        for k in range(0, len(own), LANES):
+            if any_lane(load_until(own, k, len(own), np.inf) < beyond):
+                for site in range(k, min(k + LANES, len(own))):
+                    near[np.uintp(count)] = site * width
+                    count += own[np.uintp(site)] <= radius
         for k in range(0, width, LANES):
             total = vector(0, np.float64)
             for at in near[:count]:

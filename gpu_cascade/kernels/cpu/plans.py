@@ -20,6 +20,8 @@ BLOCK = 2048
 _STENCIL_RADIUS = 3
 # A clipped ball has about this many times the taps of a whole one.
 _CLIPPING_COST = 3
+# A 3-D ball that a thin lattice cuts down to this many diamonds is summed as those.
+_MOST_SHEETS = 9
 # A round ball takes two taps for each of its columns, and with more of those the FFT is faster.
 _MOST_COLUMNS = 320
 
@@ -64,8 +66,11 @@ def plan(balls: Balls, strips: int, exact: bool) -> Plan:
     axes = [axis for axis in every if balls.shape[axis] > 1] or [0]
     whole = [range(-radius, radius + 1) if axis in axes else offsets[axis] for axis in every]
 
-    cancels = radius > _STENCIL_RADIUS - (exact and len(axes) < 3)
-    cancels = cancels or bool(balls.squared)
+    is_line = len(axes) == 1 and not exact
+    cancels = radius > _STENCIL_RADIUS - (exact and len(axes) < 3) or bool(balls.squared)
+    cancels, thin = cancels and not is_line, min(axes, key=lambda axis: len(offsets[axis]))
+    is_stack = len(axes) == 3 and len(offsets[thin]) <= _MOST_SHEETS < 2 * radius + 1
+    whole[thin] = offsets[thin] if is_stack else whole[thin]
     if cancels and not balls.squared and _whole_balls_serve(balls, offsets, whole):
         offsets = whole
     shape = balls.padded(offsets)
@@ -73,12 +78,17 @@ def plan(balls: Balls, strips: int, exact: bool) -> Plan:
         shape[-1] += -shape[-1] % (LANES // 2)
     strides = raster_strides(shape)
     steps = [strides[axis] for axis in axes], [offsets[axis] for axis in axes]
-    if balls.squared:
+    if is_line:
+        chosen = filters.line(offsets[thin])
+    elif balls.squared:
         chosen = filters.round_ball(*steps, balls.squared)
     elif not cancels:
         chosen = filters.stencil(*steps, radius)
     elif offsets == whole and len(axes) == 2:
-        chosen = filters.diamond(steps[0][0], radius)
+        chosen = filters.diamonds(*steps[0], radius)
+    elif offsets == whole and is_stack:
+        row, column = (strides[axis] for axis in axes if axis != thin)
+        chosen = filters.diamonds(row, column, radius, strides[thin], offsets[thin])
     elif offsets == whole and len(axes) == 3:
         chosen = filters.octahedron(strides[0], strides[1], radius)
     else:

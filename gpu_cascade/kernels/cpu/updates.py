@@ -34,15 +34,15 @@ def update_fields(
     new_weights: Any,
     new_table: Any,
     layout: Any,
-    outline: Any,
+    centres: Any,
     ball: int,
     resolution: float,
     room: Any,
 ) -> bool:
     """Returns False as soon as a field's ratios are too large for one digit of this resolution."""
-    (stages, views, cells, centres), (ratios, pieces, scratch, spans, cursors) = layout, room
+    (stages, views, cells), (ratios, pieces, scratch, spans, cursors) = layout, room
     ratios = ratios[first_aligned(ratios) :]
-    machine = sums.set_up(stages, views[0], cells, centres, (scratch, spans, cursors))
+    machine = sums.set_up(stages, views[0], cells, centres[0], (scratch, spans, cursors))
     for item in range(first, last):
         bound = weigh_field(frames[item], 0, frames.shape[1], terms, domain, ratios)
         step = _finest(
@@ -52,5 +52,5 @@ def update_fields(
             return False
         row, out = item % len(weights), new_weights[item]
         sums.sum_field(ratios, step, 0.0, weights[row], table[row, PEAK], out, machine)
-        summarise_field(out, centres, outline, ratios, pieces, new_table[item])
+        summarise_field(out, centres, ratios, pieces, new_table[item])
     return True

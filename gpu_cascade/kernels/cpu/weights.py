@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..regions import Region
 from ..specs import PEAK, TOTAL, VARIANCE
 from .elementary import exp
 from .simd.access import load_until, store_until
@@ -19,6 +20,11 @@ from .simd.core import LANES, inline, kernel, routine
 PIECE = 8192
 MEAN, COLUMNS = 3, 6
 """The layout of a table of moments here, where every lattice has three axes."""
+
+
+def cells_of(region: Region) -> tuple[Any, ...]:
+    """What the moments need to know of where values lie."""
+    return region.runs, region.outline, region.listing
 
 
 def piece_count(cells: int) -> int:
@@ -52,17 +58,29 @@ def _find_peak(x: Any, start: int, stop: int) -> tuple[float, int]:
     return peak, place
 
 
-@routine
-def summarise(x: Any, piece: int, runs: Any, outline: Any, like: Any, out: Any) -> None:
-    """The moments of one piece, taken around its mode so that they do not cancel."""
-    start, stop = piece * PIECE, min((piece + 1) * PIECE, len(x))
-    peak, mode = _find_peak(x, start, stop)
-    out[PEAK], out[TOTAL] = peak, 0
-    if peak == -inf:
-        return
-    rows, row = outline[1, 1], _row_of(runs, mode)
-    pivot = row // rows, row % rows, runs[row, 1] + mode - runs[row, 0]
+@inline
+def _sums_by_cell(
+    x: Any, start: int, stop: int, peak: float, pivot: Any, listing: Any, like: Any
+) -> Any:
+    total = squares = sum0 = sum1 = sum2 = vector(0, like)
+    size, is_solid = len(x), listing[0, len(x) - 1] > 0
+    for k in range(start, stop, LANES):
+        masses = _masses(x, k, stop, peak, like)
+        gap1 = vector(load_until(listing, size + k, size + stop, 0), like) - pivot[1]
+        gap2 = vector(load_until(listing, 2 * size + k, 2 * size + stop, 0), like) - pivot[2]
+        square = gap1 * gap1 + gap2 * gap2
+        if is_solid:
+            gap0 = vector(load_until(listing, k, stop, 0), like) - pivot[0]
+            square, sum0 = square + gap0 * gap0, sum0 + masses * gap0
+        total, sum1, sum2 = total + masses, sum1 + masses * gap1, sum2 + masses * gap2
+        squares += masses * square
+    return total, squares, sum0, sum1, sum2
 
+
+@inline
+def _sums_by_row(
+    x: Any, start: int, stop: int, peak: float, pivot: Any, runs: Any, rows: int, like: Any
+) -> Any:
     row = _row_of(runs, start)
     i, j = row // rows, row % rows
     total = squares = sum0 = sum1 = sum2 = vector(0, like)
@@ -82,12 +100,30 @@ def summarise(x: Any, piece: int, runs: Any, outline: Any, like: Any, out: Any) 
             squares += mass * (gap0 * gap0 + gap1 * gap1)
         row += 1
         i, j = (i, j + 1) if j + 1 < rows else (i + 1, 0)
+    return total, squares, sum0, sum1, sum2
 
-    out[TOTAL] = lane_sum(total)
-    variance, sums = (
-        lane_sum(squares) / out[TOTAL],
-        (lane_sum(sum0), lane_sum(sum1), lane_sum(sum2)),
+
+@routine
+def summarise(x: Any, piece: int, cells: Any, like: Any, out: Any) -> None:
+    """The moments of one piece, taken around its mode so that they do not cancel."""
+    (runs, outline, listing), start, stop = cells, piece * PIECE, min((piece + 1) * PIECE, len(x))
+    peak, mode = _find_peak(x, start, stop)
+    out[PEAK], out[TOTAL] = peak, 0
+    if peak == -inf:
+        return
+    if listing.size:
+        pivot = int(listing[0, mode]), int(listing[1, mode]), int(listing[2, mode])
+        found = _sums_by_cell(x, start, stop, peak, pivot, listing, like)
+    else:
+        rows, row = outline[1, 1], _row_of(runs, mode)
+        pivot = row // rows, row % rows, runs[row, 1] + mode - runs[row, 0]
+        found = _sums_by_row(x, start, stop, peak, pivot, runs, rows, like)
+
+    out[TOTAL], sums = (
+        lane_sum(found[0]),
+        (lane_sum(found[2]), lane_sum(found[3]), lane_sum(found[4])),
     )
+    variance = lane_sum(found[1]) / out[TOTAL]
     for axis in range(3):
         gap = sums[axis] / out[TOTAL]
         out[MEAN + axis] = outline[0, axis] + pivot[axis] + gap
@@ -117,19 +153,19 @@ def merge(pieces: Any, out: Any) -> None:
 
 
 @inline
-def summarise_field(x: Any, runs: Any, outline: Any, like: Any, pieces: Any, out: Any) -> None:
+def summarise_field(x: Any, cells: Any, like: Any, pieces: Any, out: Any) -> None:
     for piece in range(len(pieces)):
-        summarise(x, piece, runs, outline, like, pieces[piece])
+        summarise(x, piece, cells, like, pieces[piece])
     merge(pieces, out)
 
 
 @kernel
 def summarise_pieces(
-    first: int, last: int, fields: Any, runs: Any, outline: Any, like: Any, pieces: Any
+    first: int, last: int, fields: Any, cells: Any, like: Any, pieces: Any
 ) -> None:
     for job in range(first, last):
         item, piece = job // pieces.shape[1], job % pieces.shape[1]
-        summarise(fields[item], piece, runs, outline, like, pieces[item, piece])
+        summarise(fields[item], piece, cells, like, pieces[item, piece])
 
 
 @kernel

@@ -22,7 +22,7 @@ def distances(box: Box, sources: Tensor, periods: tuple[int, ...]) -> Tensor:
     return total
 
 
-def within(draws: Draws) -> Tensor:
+def _within(draws: Draws) -> Tensor:
     """Which cells lie in the ball around each source: [fields, cells]."""
     region = draws.region
     return region.pack(distances(region.box, draws.sources, draws.periods) <= draws.radius)
@@ -61,7 +61,7 @@ def _poisson_quantile(level: Tensor, rate: Tensor, limit: int) -> Tensor:
 
 def draw(draws: Draws, law: Law) -> Tensor:
     mean0, mean1, std0, std1, a, b, c = law.terms
-    inside = within(draws)
+    inside = _within(draws)
     variates, mean = _variates(draws, law), torch.where(inside, mean1, mean0)
     if law.family == Family.NORMAL:
         z = mean + torch.where(inside, std1, std0) * variates
