@@ -1,5 +1,6 @@
 """Simulated cascades that break the paper's model, each in its own way."""
 
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,19 +80,17 @@ def _first_excess(signs: np.ndarray, seen: np.ndarray, false_rate: float) -> int
     return int(is_clear.argmax()) if is_clear.any() else len(signs) - 1
 
 
-def large(kind: str, seed: int = 0) -> tuple[np.ndarray, Any, int]:
-    """Frames of noisy readings on a big space, that space, and the source's number."""
+def large(kind: str, count: int, seed: int = 0) -> tuple[np.ndarray, Any, int]:
+    """Frames of noisy readings on about `count` sites, their space, and the source's number."""
     random = np.random.default_rng(seed)
     if kind == "lattice":
-        space, frames = Lattice((1000, 1000)), 100
+        space, frames = Lattice([isqrt(count)] * 2), 100
         source = int(random.integers(space.size))
         gaps = np.indices(space.shape).reshape(2, -1).T - np.unravel_index(source, space.shape)
         arrivals = 10 + np.linalg.norm(gaps, axis=1) / 3 * random.lognormal(0, 0.1, space.size)
     else:
-        count, frames = (20_000 if kind == "sites" else 100_000), 40
-        points, source = random.random((count, 2)), int(random.integers(count))
+        points, source, frames = random.random((count, 2)), int(random.integers(count)), 40
         ends = KDTree(points).query(points, 6)[1][:, 1:]
-        ends = random.integers(count, size=(count, 2)) if kind == "random graph" else ends
         starts = np.arange(count).repeat(ends.shape[1])
         edges = sparse.csr_array(
             (random.exponential(size=ends.size), (starts, ends.ravel())), (count, count)

@@ -1,30 +1,36 @@
-"""One job, done by us and by a rival. Whatever makes a contest checks that the two agree."""
+"""One job, done by us and by a rival. Whatever holds a contest first checks that the two agree."""
 
 from collections.abc import Callable, Iterator, Sequence
-from math import hypot, sqrt
+from math import hypot, nan, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 from timing import Job, peak_memory, side_by_side
 
 
-class Contest(NamedTuple):
-    ours: Job
+class Row(NamedTuple):
+    """Seconds, and peak bytes."""
+
     rival: str
-    theirs: Job
-    floor: float = 1
+    theirs: float
+    ours: float
+    aim: float | None
     """The least ratio, of their time to ours, that we aim for."""
-    units: tuple[int, int] = 1, 1
-    """The pieces of work in our job and in theirs. Times are given for one."""
-    peak: Callable[[Job], float] = peak_memory
-
-    def seconds(self) -> tuple[float, float]:
-        ours, theirs = side_by_side(self.ours, self.theirs)
-        return ours / self.units[0], theirs / self.units[1]
+    their_peak: float = nan
+    our_peak: float = nan
 
 
-Part = Iterator[tuple[str, Callable[[], Contest]]]
-"""Named jobs, each made only if it is wanted."""
+def contest(
+    ours: Job, rival: str, theirs: Job, aim: float | None = 1, units: tuple[int, int] = (1, 1)
+) -> Row:
+    """`units` are the pieces of work in our job and in theirs. Times are given for one."""
+    our_time, their_time = side_by_side(ours, theirs)
+    times = their_time / units[1], our_time / units[0]
+    return Row(rival, *times, aim, peak_memory(theirs), peak_memory(ours))
+
+
+Part = Iterator[tuple[str, Callable[[], Row]]]
+"""Named jobs, each run only if it is wanted."""
 
 
 def sides(shape: Sequence[int]) -> str:

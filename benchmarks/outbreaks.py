@@ -1,11 +1,9 @@
 """`locate`, with nothing stated, on cascades that break the model. Prints a Markdown table."""
 
 import argparse
-import resource
-from time import perf_counter
 
 import numpy as np
-from cascades import FAMILIES, SIDE, large, simulate
+from cascades import FAMILIES, SIDE, simulate
 
 from gpu_cascade import Lattice, locate
 
@@ -18,25 +16,12 @@ def judge(family: str, seed: int, noisy: bool) -> list[float]:
     return [inside[*sample.source], inside.sum(), *errors, found.cascade_probability > 0.5]
 
 
-def time_large(kind: str) -> None:
-    frames, space, source = large(kind)
-    start = perf_counter()
-    found = locate(frames, space)
-    seconds, inside = perf_counter() - start, found.credible_set(0.9).flatten()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in KiB
-    print(f"{kind}: {seconds:.1f} s, {peak:.2f} GiB at the peak, with the input", end="; ")
-    print(f"the set of {inside.sum()} sites {'holds' if inside[source] else 'misses'} the source")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=1000, help="lower ones set the constants")
     parser.add_argument("--clean", action="store_true", help="with nearly noiseless signals")
-    parser.add_argument("--large", choices=["lattice", "sites", "graph", "random graph"])
     arguments = parser.parse_args()
-    if arguments.large:
-        return time_large(arguments.large)
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.runs)
     print("| Family | Coverage | Median set | Mean set | Error | Centroid's | Cascade claimed |")
     print(f"|---|{'--:|' * 6}")

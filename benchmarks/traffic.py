@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from contests import label
+from contests import sides
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from triton.runtime import JITFunction
@@ -62,8 +62,8 @@ def trial(shape: tuple[int, ...], radius: int | None, time: int, backend: Backen
 
 if __name__ == "__main__":
     cuda.INTERPRETED = True  # admits CPU tensors
-    jobs = {f"update, {label(s)}, radius {r}": partial(update, s, r) for s, r in UPDATES} | {
-        f"Monte Carlo, {label(s)}, prior radius {k}, time {t}": partial(trial, s, k, t)
+    jobs = {f"update, {sides(s)}, radius {r}": partial(update, s, r) for s, r in UPDATES} | {
+        f"Monte Carlo, {sides(s)}, prior radius {k}, time {t}": partial(trial, s, k, t)
         for s, k, t in EXPERIMENTS
     }
     print("| bytes for each possible source | torch | Triton |\n|---|--:|--:|")

@@ -127,6 +127,14 @@ def prior_belief(space: Space, prior: Array | None) -> tuple[Belief, torch.Size]
     return Belief(Fields(values, region), values.new_zeros(len(values), 1), values), batch
 
 
+def single_prior(space: Space, prior: Array | None) -> Fields:
+    """The log weights of a prior that has no batch axes."""
+    belief, batch = prior_belief(space, prior)
+    if batch:
+        raise InputError(f"prior must have shape {space.shape}, without batch axes")
+    return belief.weights
+
+
 def _log(weights: Tensor) -> Tensor:
     """Log weights [fields, sites] with a peak of zero."""
     if weights.dtype == torch.bool:

@@ -79,7 +79,7 @@ class Detections:
         return found
 
 
-class Contest(dict[str, Detections]):
+class Comparison(dict[str, Detections]):
     """The detections of several methods on the same snapshots, by method."""
 
     def table(self, level: float = 0.95) -> "pd.DataFrame":
@@ -98,7 +98,7 @@ def empty_columns(trials: int, methods: dict[str, bool]) -> Columns:
     }
 
 
-def run_contest(experiment: Experiment, trials: int, **options: Any) -> Contest:
+def run_methods(experiment: Experiment, trials: int, **options: Any) -> Comparison:
     """Run an experiment whose columns are `empty_columns`."""
     trials, by_method = whole_number("trials", trials, 1), dict[str, Any]()
     size = _TRIAL_BYTES * trials * len(experiment.columns(0)) // len(_KINDS)
@@ -106,4 +106,4 @@ def run_contest(experiment: Experiment, trials: int, **options: Any) -> Contest:
     for key, column in run_trials(experiment, trials, **options).items():
         method, name = key.split(".")
         by_method.setdefault(method, {})[name] = torch.from_numpy(column)
-    return Contest({method: Detections(**columns) for method, columns in by_method.items()})
+    return Comparison({method: Detections(**columns) for method, columns in by_method.items()})

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import inf
 from numbers import Integral, Real
-from typing import Any, get_args
+from typing import Any
 
 
 class InputError(ValueError):
@@ -20,8 +20,8 @@ class DirectedWarning(UserWarning):
 
 def one_of(name: str, value: Any, choices: Any) -> Any:
     """`value`, provided that it is among the choices, which are a `Literal` type."""
-    if not isinstance(value, str) or value not in get_args(choices):
-        raise InputError(f"{name} must be one of {', '.join(get_args(choices))}; got {value!r}")
+    if not isinstance(value, str) or value not in choices.__args__:
+        raise InputError(f"{name} must be one of {', '.join(choices.__args__)}; got {value!r}")
     return value
 
 

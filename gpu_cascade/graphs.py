@@ -11,9 +11,10 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
+from .arrays import Integers, Reals
 from .devices import as_tensor, require_memory
 from .errors import DirectedWarning, InputError, whole_number
-from .kernels.graphs.arcs import Arcs, Integers, Reals
+from .kernels.graphs.arcs import Arcs
 
 MOST_NODES = 2**31 - 1
 _NODE_BYTES, _ARC_BYTES = 48, 80  # while converting
@@ -47,7 +48,7 @@ class Graph:
         if networkx and isinstance(graph, networkx.Graph):
             if nodes is not None:
                 raise InputError("a networkx graph has its own labels; leave out `nodes`")
-            self.nodes, count = tuple(graph), len(graph)
+            self.nodes = tuple(graph)
             pairs, values = _networkx_arcs(graph, self._numbers, rates)
         else:
             if hasattr(graph, "edge_index"):

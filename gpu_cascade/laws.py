@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
+from .arrays import Integers, Reals, log_sum
 from .errors import InputError, real_number, whole_number
-from .kernels.graphs.arcs import Integers, Reals
 from .kernels.keys import fraction
 
 Form = Literal["shell", "paper"]
@@ -21,13 +21,7 @@ LONGEST = 10**7
 _GRID_POINTS = 201
 
 
-def log_sum(logs: Reals, axis: int = -1) -> Reals:
-    peak = np.nan_to_num(logs.max(axis, keepdims=True), neginf=0)
-    with np.errstate(divide="ignore"):
-        return np.log(np.exp(logs - peak).sum(axis)) + peak.squeeze(axis)
-
-
-class Law(ABC):
+class DistanceLaw(ABC):
     """Probabilities of the distances 1 to `longest`, or with None to as far as the graph goes."""
 
     longest: int | None
@@ -59,14 +53,13 @@ class Law(ABC):
         return rising.searchsorted(fraction(words) * rising[-1], "right") + 1
 
 
-def check_longest(longest: int | None) -> int | None:
+def _check_longest(longest: int | None) -> None:
     if longest is not None and whole_number("longest", longest, 1) > LONGEST:
         raise InputError(f"longest must be at most {LONGEST:,}, got {longest:,}")
-    return longest
 
 
 @dataclass(frozen=True)
-class Family(Law):
+class ParametricLaw(DistanceLaw):
     """A law with one parameter. With `theta` None, it is learnt or averaged out."""
 
     theta: float | None = None
@@ -74,7 +67,7 @@ class Family(Law):
     _highest: ClassVar[float] = inf
 
     def __post_init__(self) -> None:
-        check_longest(self.longest)
+        _check_longest(self.longest)
         if self.theta is not None and not 0 <= real_number("theta", self.theta) <= self._highest:
             raise InputError(f"theta must be from 0 to {self._highest:g}, got {self.theta!r}")
 
@@ -108,14 +101,16 @@ class Family(Law):
 
 
 @lru_cache(maxsize=8)
-def grid(law: Family, shells: int, span: tuple[float, float] | None = None) -> tuple[Reals, Reals]:
+def grid(
+    law: ParametricLaw, shells: int, span: tuple[float, float] | None = None
+) -> tuple[Reals, Reals]:
     """Values of θ, closer together at the low end, and the log probabilities at each."""
     low, high = span or law.span(shells)
     thetas = low + (high - low) * np.linspace(0, 1, _GRID_POINTS) ** 2
     return thetas, law.log_probs_at(thetas, shells)
 
 
-class Zipf(Family):
+class Zipf(ParametricLaw):
     """P(l) ∝ 1 / l^θ.
 
     >>> Zipf(1.0, 3).probs.round(3).tolist()
@@ -129,7 +124,7 @@ class Zipf(Family):
         return 0, 10
 
 
-class Geometric(Family):
+class Geometric(ParametricLaw):
     """P(l) ∝ (1 - θ)^(l - 1)."""
 
     _highest = 1
@@ -141,7 +136,7 @@ class Geometric(Family):
         return 0, 1
 
 
-class TruncatedPoisson(Family):
+class TruncatedPoisson(ParametricLaw):
     """P(l) ∝ θ^l / l!."""
 
     def _log_weights(self, theta: Any, hops: Integers) -> Reals:
@@ -152,20 +147,20 @@ class TruncatedPoisson(Family):
 
 
 @dataclass(frozen=True)
-class Uniform(Law):
+class Uniform(DistanceLaw):
     """Every distance is equally likely, however many nodes lie at it."""
 
     longest: int | None = None
 
     def __post_init__(self) -> None:
-        check_longest(self.longest)
+        _check_longest(self.longest)
 
     def log_probs(self, shells: int) -> Reals:
         return np.full(shells, -np.log(shells))
 
 
 @dataclass(frozen=True)
-class Empirical(Law):
+class Empirical(DistanceLaw):
     """P(l) ∝ `weights`[l - 1], such as counts of past rumors. A weight of 0 rules a distance out.
 
     >>> Empirical.of([1, 3, 1, 1])
@@ -187,7 +182,7 @@ class Empirical(Law):
     def of(cls, distances: Iterable[int]) -> Self:
         """The law of some observed distances."""
         hops = [whole_number("a distance", x, 1) for x in np.asarray(list(distances)).tolist()]
-        check_longest(max(hops, default=1))
+        _check_longest(max(hops, default=1))
         return cls(np.bincount(np.array(hops, int))[1:])
 
     def log_probs(self, shells: int) -> Reals:
@@ -196,8 +191,8 @@ class Empirical(Law):
         return xlogy(1, np.divide(self.weights[:shells], total))
 
 
-def as_law(name: str, law: Any) -> Law:
-    if not isinstance(law, Law):
+def as_law(name: str, law: Any) -> DistanceLaw:
+    if not isinstance(law, DistanceLaw):
         raise InputError(
             f"{name} must be a Zipf, Geometric, TruncatedPoisson, Uniform or Empirical law, "
             f"got {law!r}"

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import Reals
 from .errors import InputError, real_number
-from .kernels.graphs.arcs import Reals
-from .laws import Family, grid
+from .laws import ParametricLaw, grid
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def _log_likelihoods(evidence: Reals, log_probs: Reals) -> Reals:
     return np.log(evidence @ np.exp(log_probs).T + np.finfo(float).tiny)
 
 
-def each_most_likely(law: Family, evidence: Reals) -> tuple[Reals, Reals]:
+def each_most_likely(law: ParametricLaw, evidence: Reals) -> tuple[Reals, Reals]:
     """For each row of evidence alone, the best θ on a grid and the log probabilities under it."""
     thetas, table = grid(law, evidence.shape[1])
     best = _log_likelihoods(evidence, table).argmax(1)
@@ -38,7 +38,7 @@ def each_most_likely(law: Family, evidence: Reals) -> tuple[Reals, Reals]:
 
 
 def most_likely(
-    law: Family, evidence: Reals, level: float, span: tuple[float, float] | None
+    law: ParametricLaw, evidence: Reals, level: float, span: tuple[float, float] | None
 ) -> ThetaEstimate:
     """Over all rows together. A grid finds the highest mode, and Brent's method its top."""
     from scipy.optimize import brentq, minimize_scalar

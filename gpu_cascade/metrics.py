@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from .kernels.graphs.arcs import Arcs, Integers, Reals
-from .kernels.graphs.search import search
+from .arrays import Integers, Reals
 from .kernels.threads import each
+
+if TYPE_CHECKING:
+    from .kernels.graphs.arcs import Arcs
 
 EARTH_RADIUS = 6371.0088
 """The mean one, in kilometres."""
@@ -98,7 +100,7 @@ class Points:
 class Paths:
     """Shortest paths, where the arcs' `rates` are their lengths."""
 
-    arcs: Arcs
+    arcs: "Arcs"
 
     @cached_property
     def diameter(self) -> float:
@@ -107,6 +109,8 @@ class Paths:
         return 2 * float(self.nearest(firsts, np.arange(self.arcs.nodes))[1].max())
 
     def between(self, rows: Integers, columns: Integers) -> Reals:
+        from .kernels.graphs.search import search
+
         def row(start: Any) -> Reals:
             if self.arcs.rates is not None:
                 return self._dijkstra(start)[columns]

@@ -42,7 +42,9 @@ class MetricSpace(Space):
 
     def settings(self) -> dict[str, Any]:
         content = b"".join(np.asarray(array, "<f8").tobytes() for array in self._arrays)
-        return {"geometry": f"{type(self).__name__} {sha256(content).hexdigest()[:16]}"}
+        return super().settings() | {
+            "geometry": f"{type(self).__name__} {sha256(content).hexdigest()[:16]}"
+        }
 
     @property
     def diameter(self) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce, wraps
 from math import ceil, inf
 from operator import add
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from . import kernels
 from .belief import Belief
 from .clock import Clock
 from .devices import as_tensor
-from .errors import InputError, real_number, whole_number
+from .errors import InputError, one_of, real_number, whole_number
 from .kernels import Backend
 from .kernels.specs import PEAK, TOTAL, VARIANCE, Kernels
 from .lattice import Lattice
@@ -27,12 +27,6 @@ from .space import Space
 from .summaries import TIE, credible_mask
 
 Value = TypeVar("Value")
-
-
-def check_objective(objective: Any) -> Objective:
-    if objective not in get_args(Objective):
-        raise InputError(f"objective must be 'squared' or 'distance', got {objective!r}")
-    return objective
 
 
 def lazy(method: Callable[[Any], Value]) -> "cached_property[Value]":
@@ -195,7 +189,7 @@ class Posterior:
         return self._spread(credible_mask(self.belief.weights.values, level), False)
 
     def _is_squared(self, objective: Objective | None) -> bool:
-        return check_objective(objective or self.space.objective) == "squared"
+        return one_of("objective", objective or self.space.objective, Objective) == "squared"
 
     @property
     def _kernels(self) -> Kernels:

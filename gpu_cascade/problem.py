@@ -7,9 +7,9 @@ import torch
 
 from . import kernels
 from .batches import Batches, Visitor
-from .belief import prior_belief
+from .belief import single_prior
 from .devices import Array
-from .errors import InputError, whole_number
+from .errors import whole_number
 from .kernels import Backend
 from .kernels.keys import trial_keys
 from .runner import own_device
@@ -40,10 +40,7 @@ class Problem:
         self.horizon = space.diameter if horizon is None else whole_number("horizon", horizon)
         self.seed = whole_number("seed", seed)
         self.device, self.backend = own_device(device), backend
-        belief, batch = prior_belief(space, prior)
-        if batch:
-            raise InputError(f"prior must have shape {space.shape}, without batch axes")
-        self._prior = belief.weights
+        self._prior = single_prior(space, prior)
         simulation = Simulation(space, self.signal, self._prior, self.device, backend)
         self.batches = Batches(simulation, self.horizon, batch_size)
 

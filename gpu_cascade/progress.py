@@ -19,4 +19,5 @@ def progress_bar(unit: str, total: int, show: bool) -> Iterator[Callable[[int], 
     with Progress(
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
     ) as bar:
+        bar.console.show_cursor()  # Ctrl-C ends the command at once, and would leave it hidden
         yield partial(bar.advance, bar.add_task(unit, total=total))

@@ -2,17 +2,20 @@
 
 from collections.abc import Hashable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
+from .arrays import Integers, Reals, log_sum
 from .errors import InputError, whole_number
 from .graphs import Graph
-from .kernels.graphs.arcs import Integers, Reals
 from .kernels.graphs.search import median
 from .kernels.keys import word
-from .laws import log_sum
 from .summaries import TIE, credible_mask
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Ranking:
@@ -51,6 +54,15 @@ class Ranking:
         """Higher is better. A posterior's scores are its log probabilities."""
         return dict(zip(self.ranking, self.values.tolist(), strict=True))
 
+    def table(self) -> "pd.DataFrame":
+        """Each node's score, or in a posterior its probability, best first."""
+        import pandas as pd
+
+        return pd.DataFrame({"node": self.ranking, **self._column()})
+
+    def _column(self) -> dict[str, Reals]:
+        return {"score": self.values}
+
     @property
     def probs(self) -> dict[Hashable, float]:
         raise self._only_scores()
@@ -82,6 +94,14 @@ class SourcePosterior(Ranking):
     def probs(self) -> dict[Hashable, float]:
         """By node, most probable first."""
         return dict(zip(self.ranking, np.exp(self.values).tolist(), strict=True))
+
+    @property
+    def mode_probability(self) -> float:
+        """Of the estimate."""
+        return float(np.exp(self.values[0]))
+
+    def _column(self) -> dict[str, Reals]:
+        return {"probability": np.exp(self.values)}
 
     def credible_set(self, level: float = 0.9) -> list[Hashable]:
         """The most probable nodes that together hold `level`, and any that tie with the last."""

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .belief import prior_belief
+from .arrays import Reals
+from .belief import single_prior
 from .devices import Array, as_tensor, resolve_device, to_widest
 from .errors import InputError, one_of, real_number, whole_number
 from .files.columns import check_roles
@@ -17,7 +18,6 @@ from .files.layouts import Layout, read_layout
 from .files.records import Record, read_record, site_exposure
 from .files.tables import parse_times
 from .kernels import Backend
-from .kernels.graphs.arcs import Reals
 from .outbreaks.answers import Outbreak, conclude
 from .outbreaks.fits import Case
 from .outbreaks.intake import Frames, Intake, Kind, arrival_guesses, flat
@@ -140,15 +140,13 @@ def _from_arrays(frames: Any, times: Any, are_arrivals: bool, exposure: Any) -> 
     given = frames if are_arrivals else range(len(frames)) if times is None else times
     stamps, date = _as_numbers("the times", given)
     if are_arrivals:
-        return Record("the arrivals", stamps, None, date, exposure)
+        return Record(None, stamps, None, date, exposure)
     stamps = as_tensor("times", stamps).flatten().tolist()
     if len(stamps) != len(frames):
         raise InputError(f"there are {len(frames)} frames but {len(stamps)} times")
     if repeated := [time for time, count in Counter(stamps).items() if count > 1]:
         raise InputError(f"several frames have the time {repeated[0]}")
-    return Record(
-        "the frames", frames, [real_number("each time", x) for x in stamps], date, exposure
-    )
+    return Record(None, frames, [real_number("each time", x) for x in stamps], date, exposure)
 
 
 def locate_record(
@@ -178,7 +176,7 @@ def locate_record(
         assert start is not None
         return _sharp(record, layout.space, signal, start, speed, prior, **options)
     except BadReading as bad:
-        if record.label == "the frames":
+        if record.label is None:
             raise
         raise InputError(f"{record.origin(bad.place)}: the value {bad.value} {bad.cause}") from None
 
@@ -231,13 +229,8 @@ def _soft(
 
 
 def _weights(space: Space, prior: Array | None) -> Reals:
-    belief, batch = prior_belief(space, prior)
-    if batch:
-        raise InputError(f"prior must have shape {space.shape}, without batch axes")
-    values, region = belief.weights
-    weights = (
-        region.spread(values.detach().exp(), space.shape, 0).double().numpy(force=True).ravel()
-    )
+    values, region = single_prior(space, prior)
+    weights = region.spread(values.exp(), space.shape, 0).double().numpy(force=True).ravel()
     return weights / weights.sum()
 
 

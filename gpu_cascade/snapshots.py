@@ -5,14 +5,12 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .arrays import Integers, Mask, Reals
 from .errors import InputError
 from .graphs import Graph
-from .kernels.graphs.arcs import Integers, Reals, among
+from .kernels.graphs.arcs import among
 from .kernels.graphs.search import Search, search
-
-Mask = NDArray[np.bool_]
 
 _NONE = np.zeros(0, int)
 

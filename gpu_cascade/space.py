@@ -65,6 +65,10 @@ class Space(ABC):
     def reached(self, sources: NDArray[Any], times: NDArray[Any]) -> NDArray[Any]:
         """|N(time)| at speed 1, for each of the sources [trials, ndim]."""
 
+    def settings(self) -> dict[str, Any]:
+        """What tells this space from others, in a saved state."""
+        return {"shape": self.shape, "periodic": self.periodic}
+
     def is_covered(self, radius: Any) -> bool:
         """Whether every ball is known to be the whole space."""
         return False

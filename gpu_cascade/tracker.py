@@ -19,7 +19,6 @@ from .kernels import Backend
 from .kernels.regions import Region
 from .kernels.specs import Domain, Evidence, Fields, Kernels, Quadratic
 from .lattice import Lattice
-from .pairwise import MetricSpace
 from .posterior import Posterior
 from .signals import SignalLike, as_signal, log_ratios
 from .space import Space, as_space
@@ -203,5 +202,4 @@ class SourceTracker:
         return Fields(fine, region), None if coarse is None else outlying, batch
 
     def _settings(self) -> dict[str, Any]:
-        own = {"shape": self.space.shape, "periodic": self.space.periodic, "speed": self.speed}
-        return own | self.space.settings() if isinstance(self.space, MetricSpace) else own
+        return self.space.settings() | {"speed": self.speed}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 from baselines import sums, tracking, trials
-from contests import Contest, Part, assert_same_mean, sides
+from contests import Part, Row, assert_same_mean, contest, sides
 from timing import warm_time
 from torch import Tensor
 
@@ -101,11 +101,11 @@ THIN = _grid(
 )
 
 
-def _floor(field: Field) -> int:
+def _aim(field: Field) -> int:
     return 4 if field in USUAL and field.radius >= 8 else 1
 
 
-def summing(field: Field) -> Contest:
+def summing(field: Field) -> Row:
     values, radius, ndim = field.frames(), field.radius, len(field.shape)
     best = sums.fastest_ball_sum(values, radius, periodic := field.space.periodic)
     ways: list[Callable[[Tensor], Tensor]] = [
@@ -118,10 +118,10 @@ def summing(field: Field) -> Contest:
         ways = [lambda x, way=way: torch.autograd.grad(way(x), x, weights)[0] for way in ways]
     ours, theirs = (partial(way, values) for way in ways)
     torch.testing.assert_close(ours(), theirs(), rtol=0, atol=5e-5 * radius ** (ndim / 2))
-    return Contest(ours, best.name, theirs, _floor(field))
+    return contest(ours, best.name, theirs, _aim(field))
 
 
-def updating(field: Field, device: str = "cpu", backend: Backend = "auto") -> Contest:
+def updating(field: Field, device: str = "cpu", backend: Backend = "auto") -> Row:
     """One update, with mean and variance, of a tracker that has already read a frame."""
     frames, space, (signal, *line) = field.frames(device), field.space, _SIGNALS[field.family]
     ratio = tracking.Linear(*line, has_gaps="30% missing" in field.traits)
@@ -149,10 +149,10 @@ def updating(field: Field, device: str = "cpu", backend: Backend = "auto") -> Co
         partial(tracking.update, state, frames, ratio._replace(slope=0.0), *rest, chunk)
         for chunk in sums.chunk_sizes(len(frames), space.size, frames.device)
     )
-    return Contest(ours, best.name, min(ways, key=lambda way: warm_time(way)), _floor(field))
+    return contest(ours, best.name, min(ways, key=lambda way: warm_time(way)), _aim(field))
 
 
-def training(field: Field) -> Contest:
+def training(field: Field) -> Row:
     """A frame at each time up to the radius, the log probability of a site, and its gradient."""
     ratios = [0.05 * field.frames(seed=k) for k in range(field.radius + 1)]
     best = [sums.fastest_ball_sum(x, k, field.space.periodic) for k, x in enumerate(ratios)]
@@ -168,10 +168,10 @@ def training(field: Field) -> Contest:
         return torch.autograd.grad(tracking.log_posterior(ratios, best)[:, *site].sum(), ratios)
 
     torch.testing.assert_close(ours(), theirs(), rtol=0, atol=1e-3)
-    return Contest(ours, best[-1].name, theirs)
+    return contest(ours, best[-1].name, theirs)
 
 
-def replaying(field: Field) -> Contest:
+def replaying(field: Field) -> Row:
     """`locate` under a stated model, with a frame at each time up to the radius."""
     frames = torch.cat([field.frames(seed=k) for k in range(field.radius + 1)])
     signal, slope, origin = _SIGNALS["Gaussian"]
@@ -187,19 +187,19 @@ def replaying(field: Field) -> Contest:
         return tracking.moments(state)[0][0]
 
     assert (ours() - theirs()).abs().sum() < 0.01
-    return Contest(ours, best[-1].name, theirs)
+    return contest(ours, best[-1].name, theirs)
 
 
-def ranking(field: Field) -> Contest:
+def ranking(field: Field) -> Row:
     """The 90% credible set of a posterior."""
     ratios = ball_sum(field.frames(), field.radius, len(field.shape)) / field.radius
     ours = partial(SourceTracker(field.space, LogRatio()).update(ratios).credible_set, 0.9)
     theirs = partial(tracking.credible_set, ratios, 0.9)
     assert (ours() != theirs()).sum() <= 0.01 * ours().sum() + field.batch
-    return Contest(ours, "sort", theirs)
+    return contest(ours, "sort", theirs)
 
 
-def drawing(field: Field) -> Contest:
+def drawing(field: Field) -> Row:
     sources = torch.tensor([[side // 3 for side in field.shape]] * field.batch)
     cascade, random = Cascade(field.space, _SIGNALS[field.family][0], sources), torch.Generator()
     add = partial(trials.raise_balls, sources, field.radius, False)
@@ -213,10 +213,10 @@ def drawing(field: Field) -> Contest:
         return add(empty.normal_(generator=random), 0.05)
 
     assert_same_mean(cascade.frame(field.radius).flatten(), theirs().flatten())
-    return Contest(partial(cascade.frame, field.radius), "torch's generator", theirs)
+    return contest(partial(cascade.frame, field.radius), "torch's generator", theirs)
 
 
-def _part(job: str, make: Callable[[Field], Contest], fields: list[Field]) -> Part:
+def _part(job: str, make: Callable[[Field], Row], fields: list[Field]) -> Part:
     return ((f"{job}: {field}", partial(make, field)) for field in fields)
 
 

@@ -12,7 +12,7 @@ import networkx as nx
 import numpy as np
 import torch
 from baselines import trees
-from contests import Contest, Part, assert_same_mean
+from contests import Part, Row, assert_same_mean, contest
 from PAPER.tree_tools import countAllHist
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
@@ -23,7 +23,8 @@ from gpu_cascade.cli.networks import read_graph
 from gpu_cascade.experiments.rumors import synthetic_graphs
 
 _SIZE, _SNAPSHOTS = 600, 20
-_FLOORS = {"jordan": 3, "distance": 1, "map-bfs": 1, "posterior": 1 / 30}
+# igraph has no likelihoods, so for the last two its call is only a yardstick, which was set on ER.
+_AIMS = {"jordan": 3, "map-bfs": 1, "posterior": 1 / 30}
 
 
 @cache
@@ -48,7 +49,7 @@ def _on_one_core(job: Job) -> Job:
     return _one_thread()(job)
 
 
-def spreading(name: str, trials: int, has_rates: bool) -> Contest:
+def spreading(name: str, trials: int, has_rates: bool) -> Row:
     """The peer draws a length for each arc, stops at about the right time, and sorts the nodes."""
     graph, random = _graph(name), np.random.default_rng(0)
     if has_rates:
@@ -68,15 +69,15 @@ def spreading(name: str, trials: int, has_rates: bool) -> Contest:
         return times[np.argpartition(times, _SIZE - 1)[_SIZE - 1]]
 
     assert_same_mean(ends, [peer(np.inf) for _ in ends])
-    limits, floor = (
+    limits, aim = (
         [float(ends.quantile(0.99))] * 50,
         10 if (name, has_rates) == ("ER", False) and trials > 1 else 1,
     )
     ours = _on_one_core(partial(run, trials=trials))
-    return Contest(ours, "SciPy `dijkstra`", lambda: list(map(peer, limits)), floor, (trials, 50))
+    return contest(ours, "SciPy `dijkstra`", lambda: list(map(peer, limits)), aim, (trials, 50))
 
 
-def locating(name: str, method: Any) -> Contest:
+def locating(name: str, method: Any) -> Row:
     """Ours includes checking the snapshot; igraph is given its subgraph ready-made."""
     graph, whole = _graph(name), _igraph(_graph(name))
     runs = (network.spread(graph, graph.nodes[37 * k], _SIZE, seed=k) for k in range(_SNAPSHOTS))
@@ -85,21 +86,24 @@ def locating(name: str, method: Any) -> Contest:
     scores = network.locate(graph, snapshots[0], method="jordan").scores
     assert [-scores[node] for node in snapshots[0]] == parts[0].eccentricity()
     ours = _on_one_core(lambda: [network.locate(graph, x, method=method) for x in snapshots])
-    theirs, floor = lambda: [x.eccentricity() for x in parts], _FLOORS[method]
-    return Contest(ours, "igraph `eccentricity`", theirs, floor, (_SNAPSHOTS,) * 2)
+    theirs, aim = (
+        lambda: [x.eccentricity() for x in parts],
+        _AIMS[method] if name == "ER" or method == "jordan" else None,
+    )
+    return contest(ours, "igraph `eccentricity`", theirs, aim, (_SNAPSHOTS,) * 2)
 
 
-def centrality(size: int, batch: int) -> Contest:
+def centrality(size: int, batch: int) -> Row:
     parents = tree.spread(3, size, trials=batch, device="cpu").parent
     first = igraph.Graph(list(enumerate(parents[0].tolist()))[1:])
     first.es["tree"] = True
     assert np.allclose(countAllHist(first, 0)[0], tree.batch_centrality(parents)[0].softmax(0))
     ours = _on_one_core(partial(tree.batch_centrality, parents))
     theirs = partial(countAllHist, first, 0)
-    return Contest(ours, "PAPER `countAllHist`", theirs, 100 if batch > 1 else 1, (batch, 1))
+    return contest(ours, "PAPER `countAllHist`", theirs, 100 if batch > 1 else 1, (batch, 1))
 
 
-def detecting(degree: int, size: int, trials: int) -> Contest:
+def detecting(degree: int, size: int, trials: int) -> Row:
     law = Zipf(1.0, 50)
     ours = partial(tree.monte_carlo, degree, size, law, trials=trials, device="cpu", progress=False)
     plain = partial(trees.monte_carlo, degree, size, torch.tensor(law.probs).float(), trials)
@@ -108,29 +112,29 @@ def detecting(degree: int, size: int, trials: int) -> Contest:
     found, expected = ours(), plain(chunk)
     assert_same_mean(found.rank == 1, expected[:, 0])
     assert_same_mean(found.probability, expected[:, 1])
-    return Contest(ours, f"torch, chunks of {chunk}", partial(plain, chunk))
+    return contest(ours, f"torch, chunks of {chunk}", partial(plain, chunk))
 
 
-def converting(nodes: int) -> Contest:
+def converting(nodes: int) -> Row:
     graph = nx.gnm_random_graph(nodes, 4 * nodes, seed=0)
     ours, theirs = (
         partial(network.Graph, graph),
         partial(nx.to_scipy_sparse_array, graph, weight=None),
     )
     assert (ours().arcs.matrix() != theirs()).nnz == 0
-    return Contest(ours, "`nx.to_scipy_sparse_array`", theirs)
+    return contest(ours, "`nx.to_scipy_sparse_array`", theirs)
 
 
-def diameter(name: str) -> Contest:
+def diameter(name: str) -> Row:
     ours, theirs = (
         _on_one_core(partial(network.diameter, _graph(name))),
         _igraph(_graph(name)).diameter,
     )
     assert ours() == theirs()
-    return Contest(ours, "igraph `diameter`", theirs)
+    return contest(ours, "igraph `diameter`", theirs)
 
 
-def reading(edges: int, name: Callable[[int], str]) -> Contest:
+def reading(edges: int, name: Callable[[int], str]) -> Row:
     """Both keep the nodes' names, and drop loops and repeats."""
     folder, pairs = (
         TemporaryDirectory(),
@@ -146,10 +150,10 @@ def reading(edges: int, name: Callable[[int], str]) -> Contest:
         return igraph.Graph.Read_Ncol(f"{folder.name}/edges.txt", directed=False).simplify()
 
     assert (len(ours()), ours().edges) == (theirs().vcount(), theirs().ecount())
-    return Contest(ours, "igraph `Read_Ncol`", theirs)
+    return contest(ours, "igraph `Read_Ncol`", theirs)
 
 
-def trees_part() -> Part:
+def regular_trees() -> Part:
     for size, batch in (500, 1000), (499, 1), (20_011, 1):
         yield f"batch_centrality: {size:,} nodes, batch {batch:,}", partial(centrality, size, batch)
     for degree, size, trials in (3, 500, 10_000), (3, 499, 101), (7, 53, 50_021), (4, 10_007, 503):

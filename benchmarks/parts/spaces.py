@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 import torch
 from baselines import sums, tracking
-from contests import Contest, Part
+from contests import Part, Row, contest
 from timing import warm_time
 from torch import Tensor
 
@@ -50,7 +50,7 @@ def _by_fft(space: MetricSpace, radius: int, like: Tensor) -> tuple[str, sums.Su
     return "FFT", lambda x: best(x.view(like.shape)).flatten(1), losses
 
 
-def updating(make: Callable[[], MetricSpace], batch: int, radius: int) -> Contest:
+def updating(make: Callable[[], MetricSpace], batch: int, radius: int) -> Row:
     space = make()
     frames = 0.2 * torch.randn(batch, *space.shape, generator=torch.Generator().manual_seed(0))
     plain = _by_fft if isinstance(space, RoundLattice) else _by_matrices
@@ -68,7 +68,7 @@ def updating(make: Callable[[], MetricSpace], batch: int, radius: int) -> Contes
         return posterior.expected_loss(), posterior.estimate()
 
     torch.testing.assert_close(ours()[0], theirs()[0], rtol=0.01, atol=0.01)
-    return Contest(ours, name, theirs)
+    return contest(ours, name, theirs)
 
 
 def spaces() -> Part:

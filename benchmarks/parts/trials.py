@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from baselines import sums, trials
-from contests import Contest, Part, assert_same_mean, sides
+from contests import Part, Row, assert_same_mean, contest, sides
 from timing import warm_time
 from torch import Tensor
 from torch.distributions import Gamma, Laplace
@@ -112,7 +112,7 @@ def _plain(experiment: Experiment, device: str) -> tuple[int, Any]:
     return chunk, partial(run, chunk)
 
 
-def simulating(experiment: Experiment, device: str = "cpu", backend: Backend = "auto") -> Contest:
+def simulating(experiment: Experiment, device: str = "cpu", backend: Backend = "auto") -> Row:
     options = experiment.model() | {"trials": experiment.trials, "device": device}
     chunk, theirs = _plain(experiment, device)
 
@@ -120,11 +120,11 @@ def simulating(experiment: Experiment, device: str = "cpu", backend: Backend = "
         return [monte_carlo(**options, seed=k, backend=backend) for k in range(experiment.seeds)]
 
     assert_same_mean(torch.cat([run.expected_cost for run in ours()]), torch.cat(theirs())[:, 0])
-    floor, units = 10 if experiment in USUAL else 1, (experiment.seeds,) * 2
-    return Contest(ours, f"chunks of {chunk}", theirs, floor, units)
+    aim, units = 10 if experiment in USUAL else 1, (experiment.seeds,) * 2
+    return contest(ours, f"chunks of {chunk}", theirs, aim, units)
 
 
-def fitting(experiment: Experiment) -> Contest:
+def fitting(experiment: Experiment) -> Row:
     model = experiment.model() | {"device": "cpu"}
     ours = partial(fit_optimal, **model, site_cost=0.3, paths=experiment.trials)
     theirs = partial(
@@ -133,7 +133,7 @@ def fitting(experiment: Experiment) -> Contest:
     rules = {"tight": theirs.keywords["rule"], "fitted": ours()}
     fitted = compare(**model, rules=rules, trials=2000).table().iloc[1]
     assert fitted.excess <= 4 * fitted.excess_se + 1e-3 * fitted.risk
-    return Contest(ours, "simulating its paths", theirs, 1 / 2)
+    return contest(ours, "simulating its paths", theirs, 1 / 2)
 
 
 class _Throughout:
@@ -149,7 +149,7 @@ class _Throughout:
         return self.due(posterior)
 
 
-def deciding(experiment: Experiment) -> Contest:
+def deciding(experiment: Experiment) -> Row:
     model = experiment.model() | {"device": "cpu"}
     run, rule = (
         partial(monte_carlo, **model, trials=experiment.trials),
@@ -158,10 +158,10 @@ def deciding(experiment: Experiment) -> Contest:
     time = int(run(rule=rule).stop_time.median())
     ours, theirs = (partial(run, rule=_Throughout(x, time)) for x in (rule, VarianceRule(0.3)))
     assert ours().estimate.equal(theirs().estimate)
-    return Contest(ours, "T+ on the same frames", theirs, 1 / 1.2)
+    return contest(ours, "T+ on the same frames", theirs, 1 / 1.2)
 
 
-def comparing(experiment: Experiment) -> Contest:
+def comparing(experiment: Experiment) -> Row:
     options = experiment.model() | {"trials": experiment.trials // 5, "device": "cpu"}
     rules = {cost: VarianceRule(cost) for cost in (0.1, 0.3, 1, 3)}
     ours = partial(compare, **options, rules=rules)
@@ -170,7 +170,7 @@ def comparing(experiment: Experiment) -> Contest:
         return [monte_carlo(**options, rule=rule) for rule in rules.values()]
 
     assert [result.risk for result in ours().values()] == [result.risk for result in theirs()]
-    return Contest(ours, "a run for each rule", theirs)
+    return contest(ours, "a run for each rule", theirs)
 
 
 def monte_carlos() -> Part:

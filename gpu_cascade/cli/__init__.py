@@ -1,5 +1,7 @@
 """The `gpu-cascade` command. Each subcommand imports the engine only once it runs."""
 
+import gc
+import signal
 import sys
 from typing import Annotated
 
@@ -26,7 +28,7 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _program(
+def _options(
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
@@ -40,3 +42,16 @@ def main(arguments: list[str] | None = None) -> None:
     except (InputError, OSError, MemoryError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
+
+
+def program() -> None:
+    """`main`, in a process of its own."""
+    # Python's handler would wait for compiled code. Checkpoints are safe at any moment.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Searching torch's own objects for garbage would take a third of a short run.
+    gc.set_threshold(100_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from ..kernels.graphs.arcs import Integers, Reals
+from ..arrays import Integers, Reals
 from ..kernels.graphs.search import search
 from ..rankings import Ranking
 from ..snapshots import read_snapshot

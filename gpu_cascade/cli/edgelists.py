@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from itertools import filterfalse
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ _SAYS_BIPARTITE = re.compile(r"^% bip\b", re.M)
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
 _TWO_NUMBERS = re.compile(r" *\d+ +\d+\s")
 _MISSING = r"n/?a|nan|null|none|-?inf(inity)?|#.*[!?]|#n/a"
+_DECIMAL, _BRACKET = r"\d+\.0+", r"\([^)]*|[^(]*\)"
 _NUMBERED = "node|id|vertex|user|name"
 _ENDS = (
     rf"(source|src|from|origin|start|tail|sender)(node)?(id|name)?|({_NUMBERED})[1a]",
@@ -48,13 +49,14 @@ def read_edge_list(
     table = read_table(path, columns, text) if columns else _find_table(path, text, remarks)
     columns = columns or _ends(table.names)
 
-    codes, names = zip(*map(table.distinct, columns), strict=True)
-    nodes = names[0].union(names[1]).sort_values()  # so that the order of rows changes nothing
-    nodes = nodes[np.argsort(nodes.str.len(), kind="stable")]
-    for complaint, wrong in _slips(nodes).items():
-        for column, own_codes, own in zip(columns, codes, names, strict=True):
-            table.refuse(own.isin(wrong)[own_codes] if len(wrong) else [], column, complaint)
-    pairs = np.stack([nodes.get_indexer(own)[k] for own, k in zip(names, codes, strict=True)])
+    codes, names = table.distinct_among(columns)
+    texts = names.tolist()
+    for complaint, wrong in _slips(texts).items():
+        for column, own in zip(columns, codes, strict=True):
+            table.refuse(names.isin(wrong)[own] if wrong else [], column, complaint)
+    order = np.array(sorted(range(len(texts)), key=texts.__getitem__))  # whatever the rows' order
+    order = order[np.fromiter(map(len, texts), int)[order].argsort(kind="stable")]
+    nodes, pairs = names[order], order.argsort()[codes]
     values = None
     if rates is not None:
         values = table.numbers(rates := rates.lower())
@@ -67,27 +69,29 @@ def read_edge_list(
     return graph, is_partly_mutual or bool(_SAYS_DIRECTED.search(heading))
 
 
-def _slips(nodes: "pd.Index[str]") -> dict[str, Any]:
+def _slips(nodes: list[str]) -> dict[str, list[str]]:
     """The names that are surely no nodes, by complaint. Doubtful ones get a note."""
-    words = nodes[~nodes.str.isdecimal()]
-    missing, is_numbered = (
-        words[words.str.fullmatch(_MISSING, case=False)],
-        4 * len(words) < len(nodes),
+    words = list(filterfalse(str.isdecimal, nodes))
+    odd = list(
+        filter(re.compile("|".join([_MISSING, _DECIMAL, _BRACKET, ""]), re.I).fullmatch, words)
     )
-    if len(missing) and not is_numbered:
+    missing, decimals, brackets = (
+        [word for word in odd if re.fullmatch(pattern, word, re.I)]
+        for pattern in (_MISSING, _DECIMAL, _BRACKET)
+    )
+    is_numbered, numbers = 4 * len(words) < len(nodes), set(nodes if decimals else ())
+    if missing and not is_numbered:
         note(f"{missing[0]!r} is read as the name of a node")
-    if len(twins := words[words.str.casefold().duplicated()]):
+    if len(set(map(str.casefold, words))) < len(words):
+        twins = (every := pd.Index(sorted(words)))[every.str.casefold().duplicated()]
         note(f"{twins[0]!r} and a name that differs only in case are read as two nodes")
     return {
-        "is empty, so the edge has one end": words[words == ""],
+        "is empty, so the edge has one end": [word for word in odd if not word],
         "is not the number of a node": missing if is_numbered else [],
-        "is a node that is also written without decimals": words[
-            words.str.fullmatch(r"\d+\.0+")
-            & words.str.replace(r"\.0+$", "", regex=True).isin(nodes)
+        "is a node that is also written without decimals": [
+            word for word in decimals if word.partition(".")[0] in numbers
         ],
-        "has an odd bracket; put such names in quotes": words[
-            words.str.match(r"\([^)]*$|[^(]*\)$")
-        ],
+        "has an odd bracket; put such names in quotes": brackets,
     }
 
 

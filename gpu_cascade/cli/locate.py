@@ -7,7 +7,17 @@ import typer
 
 from ..errors import InputError
 from . import options
-from .output import as_cell, counted, point, print_json, print_table, printable, save_csv
+from .output import (
+    as_cell,
+    counted,
+    credible_line,
+    point,
+    print_json,
+    print_table,
+    printable,
+    save_csv,
+    ties,
+)
 
 if TYPE_CHECKING:
     from ..files.layouts import Layout
@@ -15,7 +25,6 @@ if TYPE_CHECKING:
     from ..outbreaks.answers import Outbreak, Range
     from ..posterior import Posterior
 
-_LISTED = 8
 _KINDS = "detections", "counts", "readings", "arrivals"
 
 
@@ -128,11 +137,14 @@ def _read(
 ) -> "tuple[Record, Layout]":
     from ..files.layouts import read_layout
     from ..files.records import Record, read_record, read_stack, site_exposure
-    from .networks import read_graph
 
     if lengths and not edges:
         raise InputError("--lengths needs --edges")
-    graph = read_graph(edges, rates=lengths) if edges else None
+    graph = None
+    if edges:
+        from .networks import read_graph
+
+        graph = read_graph(edges, rates=lengths)
     if signals.suffix.lower() == ".npy":
         if edges and not sites:
             raise InputError(
@@ -211,15 +223,12 @@ def _print_answer(answer: dict[str, Any], layout: "Layout", record: "Record") ->
         print(f"No cascade is evident: its probability is {chance:.2g}.")
         print(f"The 90% credible set has {counted(len(inside), 'site')}.")
         return
-    if answer["tied"] > 1:
-        estimate += f" (one of {answer['tied']:,} sites that tie)"
+    estimate += ties(answer["tied"], "site")
     print(f"Most probable source: {estimate}, with probability {answer['probability']:.3g}")
     if answer["mean"] is not None:
         place = (f"{axis} {x:.2f}" for axis, x in zip(layout.axes, answer["mean"], strict=True))
         print(f"Posterior mean: {', '.join(place)}")
-    listed = ", ".join(printable(_label(name)) for name in inside[:_LISTED])
-    more = ", ..." * (len(inside) > _LISTED)
-    print(f"90% credible set, {counted(len(inside), 'site')}: {listed}{more}\n")
+    print(credible_line(list(map(_label, inside)), "site"), end="\n\n")
     if chance is None:
         print(f"Read {counted(answer['frames'], 'frame')}. The signal is {answer['signal']}.")
         print("The probabilities hold only if the front is sharp; --front soft allows for error.")

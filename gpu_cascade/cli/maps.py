@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..arrays import Reals
 from ..files.layouts import Layout
 from ..files.records import Record
-from ..kernels.graphs.arcs import Reals
 from ..outbreaks.answers import Outbreak, Range
 from .plots import MARK, new_figure
 

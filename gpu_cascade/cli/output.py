@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
+_LISTED = 8
+
 
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a file cannot steer the terminal."""
@@ -43,8 +45,20 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def save_csv(table: "pd.DataFrame", path: Path) -> None:
-    table.to_csv(path, index=False, compression=None)
+def ties(count: int, noun: str) -> str:
+    """What follows an estimate that others are as good as."""
+    return f" (one of {counted(count, noun)} that tie)" * (count > 1)
+
+
+def credible_line(names: Sequence[str], noun: str) -> str:
+    listed = ", ".join(map(printable, names[:_LISTED])) + ", ..." * (len(names) > _LISTED)
+    return f"90% credible set, {counted(len(names), noun)}: {listed}"
+
+
+def save_csv(table: "pd.DataFrame | list[dict[str, Any]]", path: Path) -> None:
+    import pandas as pd
+
+    pd.DataFrame(table).to_csv(path, index=False, compression=None)
 
 
 def print_json(answer: dict[str, Any]) -> None:

@@ -50,8 +50,8 @@ def _show(axes: Axes, image: NDArray[Any], **style: Any) -> None:
     )
 
 
-def _ring(axes: Axes, place: Sequence[float], label: str) -> None:
-    axes.plot(*_xy(place), "o", color=MARK, fillstyle="none", markersize=15, mew=1.5, label=label)
+def _ring(axes: Axes, place: Sequence[float]) -> None:
+    axes.plot(*_xy(place), "o", color=MARK, fillstyle="none", markersize=15, mew=1.5)
 
 
 def draw_closing_in(cascade: Cascade, tracker: SourceTracker, last: int) -> Figure:
@@ -71,7 +71,7 @@ def draw_closing_in(cascade: Cascade, tracker: SourceTracker, last: int) -> Figu
             xlabel=f"variance {float(posterior.variance):,.1f}", ylabel="" if time else "posterior"
         )
         for axes in (above, below):
-            _ring(axes, cascade.source.tolist(), "source")
+            _ring(axes, cascade.source.tolist())
             axes.set(xticks=[], yticks=[])
     figure.suptitle("The posterior closes in on the hidden source (red ring)")
     return figure

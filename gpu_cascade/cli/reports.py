@@ -1,9 +1,7 @@
 """What `simulate` prints and saves."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..certificate import Certificate
 from ..results import Trials
@@ -11,6 +9,9 @@ from ..stopping import ConfidenceRule, FixedTime, LookaheadRule, Rule
 from ..summaries import summary_row
 from . import options
 from .output import counted, heading, print_json, print_table, printable, save_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Outputs(NamedTuple):
@@ -57,14 +58,16 @@ def report_one(
         print_table(["", "mean", "95% interval"], lines)
         print(*(f"\n{note}\n" for note in notes), sep="", end="")
     if to.csv:
-        save_csv(pd.DataFrame([row]), to.csv)
+        save_csv([row], to.csv)
     if to.plot:
         from .plots import draw_trials, save
 
         save(draw_trials(trials), to.plot)
 
 
-def report_sweep(table: pd.DataFrame, varied: list[str], objective: str, to: Outputs) -> None:
+def report_sweep(table: "pd.DataFrame", varied: list[str], objective: str, to: Outputs) -> None:
+    import pandas as pd
+
     rows = table.to_dict("records")
     if to.json:
         print_json({"rows": rows})

@@ -1,5 +1,6 @@
 """`gpu-cascade reproduce`."""
 
+from importlib import import_module
 from inspect import getdoc
 from math import isnan
 from pathlib import Path
@@ -19,6 +20,7 @@ _SHOWN = {
     "ordering": ["rule", "stop_time", "in_order", "risk", "excess", "excess_se"],
     "fig3": ["graph", "law", "scenario", "method", "paper", *(f"within_{k}" for k in (0, 1, 2, 4))],
 }
+_SEQUENTIAL = "collapse", "ordering", "scaling", "trade-off"
 _ON_GRAPHS = "fig3", "table1"
 
 
@@ -41,14 +43,14 @@ def reproduce(
     plot: options.Plot = None,
 ) -> None:
     """Check a claim of Sridhar and Poor or, from tree-table on, of Choi et al."""
-    from ..experiments import rumors, sequential
     from ..runner import is_first_rank
-    from .networks import read_graph
 
-    function = name.replace("-", "_")
-    experiment = getattr(sequential if hasattr(sequential, function) else rumors, function)
+    function, paper = name.replace("-", "_"), "sequential" if name in _SEQUENTIAL else "rumors"
+    experiment = getattr(import_module(f"gpu_cascade.experiments.{paper}"), function)
     paths = {key: path for key, path in (("FB", facebook), ("US", power_grid)) if path}
     if name in _ON_GRAPHS:
+        from .networks import read_graph
+
         table = experiment(full, seed, {key: read_graph(path) for key, path in paths.items()})
     elif paths:
         raise InputError(f"--facebook and --power-grid are for {' and '.join(_ON_GRAPHS)}")

@@ -9,11 +9,20 @@ import gpu_cascade
 
 from ..errors import InputError
 from . import options
-from .output import as_cell, counted, print_json, print_table, printable, save_csv
+from .output import (
+    as_cell,
+    counted,
+    credible_line,
+    print_json,
+    print_table,
+    printable,
+    save_csv,
+    ties,
+)
 
 if TYPE_CHECKING:
     from ..graphs import Graph
-    from ..laws import Law
+    from ..laws import DistanceLaw
     from ..rankings import Ranking
 
 Method = Literal[
@@ -21,7 +30,6 @@ Method = Literal[
 ]
 Files = list[Path] | None
 
-_LEVEL, _LISTED = 0.9, 8
 _FAMILIES = {"zipf": "Zipf", "geometric": "Geometric", "poisson": "TruncatedPoisson"}
 _SPELLINGS = "zipf[:THETA], geometric[:THETA], poisson[:THETA], uniform, empirical:W1,W2,..."
 
@@ -99,9 +107,7 @@ def rumor(
     else:
         _print_answer(answer)
     if csv:
-        import pandas as pd
-
-        table = pd.DataFrame(_ranking(found, len(found.numbers)))
+        table = found.table()
         save_csv(table.assign(node=table["node"].map(as_cell)), csv)
     if plot:
         from .diagrams import draw_rumor
@@ -110,7 +116,7 @@ def rumor(
         save(draw_rumor(found, snapshots[0], answer), plot)
 
 
-def parse_law(text: str | None, longest: int | None) -> "Law | None":
+def parse_law(text: str | None, longest: int | None) -> "DistanceLaw | None":
     if text is None:
         if longest is not None:
             raise InputError("--longest needs --distance")
@@ -129,19 +135,13 @@ def parse_law(text: str | None, longest: int | None) -> "Law | None":
     raise InputError(f"--distance must be one of {_SPELLINGS}; got {text!r}")
 
 
-def _ranking(found: "Ranking", count: int) -> list[dict[str, Any]]:
-    is_posterior = found.method == "posterior"
-    name, values = ("probability", found.probs) if is_posterior else ("score", found.scores)
-    return [{"node": node, name: values[node]} for node in found.top(count)]
-
-
 def _answer(graph: "Graph", found: "Ranking", top: int) -> dict[str, Any]:
     from ..rankings import SourcePosterior
 
     answer = {"estimate": found.estimate, "tied": found.tied, "credible_set": None}
     if isinstance(found, SourcePosterior):
-        answer |= {"credible_set": found.credible_set(_LEVEL), "central": found.central}
-        answer |= {"probability": found.probs[found.estimate], "error": found.error}
+        answer |= {"credible_set": found.credible_set(), "central": found.central}
+        answer |= {"probability": found.mode_probability, "error": found.error}
         answer |= {"converged": found.converged, "sweeps": found.sweeps}
     about = {
         "method": found.method,
@@ -149,21 +149,19 @@ def _answer(graph: "Graph", found: "Ranking", top: int) -> dict[str, Any]:
         "nodes": len(graph),
         "edges": graph.edges,
     }
-    return answer | {"ranking": _ranking(found, top)} | about
+    return answer | {"ranking": found.table().head(top).to_dict("records")} | about
 
 
 def _print_answer(answer: dict[str, Any]) -> None:
     estimate, inside = printable(answer["estimate"]), answer["credible_set"]
-    if answer["tied"] > 1:
-        estimate += f" (one of {answer['tied']:,} nodes that tie)"
+    estimate += ties(answer["tied"], "node")
     if inside is None:
         print(f"Best source by {answer['method']}: {estimate}")
         print("Its scores are not probabilities; the default method gives those.")
     else:
-        listed = ", ".join(map(printable, inside[:_LISTED])) + ", ..." * (len(inside) > _LISTED)
         print(f"Most probable source: {estimate}, with probability {answer['probability']:.2g}")
         print(f"Fewest expected hops to the source: {printable(answer['central'])}")
-        print(f"90% credible set, {counted(len(inside), 'node')}: {listed}")
+        print(credible_line(inside, "node"))
     if answer["theta"] is not None:
         print(f"Learnt theta: {answer['theta']:.2f}. One snapshot says little about it.")
 

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from .. import network, tree
-from ..detections import Contest
+from ..detections import Comparison
 from ..graphs import Graph
-from ..laws import Family, Geometric, Law, TruncatedPoisson, Uniform, Zipf
+from ..laws import DistanceLaw, Geometric, ParametricLaw, TruncatedPoisson, Uniform, Zipf
 from ..network.estimators import Method
 
 _TREE_SIZE, _TREE_LONGEST, _SIZE = 500, 50, 600
@@ -40,7 +40,7 @@ _QUICK = network.Sampling(tolerance=0.2, sweeps=1200, chains=16)
 _MOST_HOPS = 10
 
 
-def _laws(longest: int) -> dict[str, Family]:
+def _laws(longest: int) -> dict[str, ParametricLaw]:
     laws = Zipf(1.0, longest), Geometric(0.2, longest), TruncatedPoisson(2.0, longest)
     return dict(zip(_THETAS, laws, strict=True))
 
@@ -108,9 +108,9 @@ def synthetic_graphs(seed: int) -> dict[str, Graph]:
     return dict(zip(_GRAPHS, map(Graph, parts), strict=False))
 
 
-def _contests(
+def _comparisons(
     full: bool, seed: int, real: Mapping[str, Graph]
-) -> Iterator[tuple[dict[str, str], Contest]]:
+) -> Iterator[tuple[dict[str, str], float, Comparison]]:
     """Known: a uniform protector, and the true family. Unknown: DSBA or DGBA, and Zipf assumed.
 
     MAP-BFS is the paper's, with its prior and a learnt θ. The posterior averages θ out.
@@ -118,8 +118,8 @@ def _contests(
     for name, graph in (synthetic_graphs(seed) | dict(real)).items():
         longest = max(network.diameter(graph) // 2, 1)
         laws = _laws(longest)
-        for family, scenario in _TABLE_I:
-            true: Law | None = Uniform(longest) if family == "Uniform" else laws.get(family)
+        for (family, scenario), claims in _TABLE_I.items():
+            true: DistanceLaw | None = Uniform(longest) if family == "Uniform" else laws.get(family)
             options: dict[str, Any] = {
                 "seed": seed,
                 "trials": _FULL_TRIALS if full else _QUICK_TRIALS,
@@ -134,14 +134,14 @@ def _contests(
             results["posterior"] = network.monte_carlo(
                 graph, _SIZE, true, sampling=sampling, **options
             )
-            yield {"graph": name, "law": family, "scenario": scenario}, results
+            setting = {"graph": name, "law": family, "scenario": scenario}
+            yield setting, claims[_GRAPHS.index(name)], results
 
 
 def table1(full: bool, seed: int, real: Mapping[str, Graph]) -> pd.DataFrame:
     """Table I: detection rates on six graphs, where the law of the distance is known or not."""
     rows = []
-    for setting, results in _contests(full, seed, real):
-        paper = _TABLE_I[setting["law"], setting["scenario"]][_GRAPHS.index(setting["graph"])]
+    for setting, paper, results in _comparisons(full, seed, real):
         row: dict[str, Any] = setting | {"paper": paper}
         for method in ("map-bfs", "neighbour", "posterior"):
             name = method.replace("-", "_")
@@ -155,8 +155,7 @@ def table1(full: bool, seed: int, real: Mapping[str, Graph]) -> pd.DataFrame:
 def fig3(full: bool, seed: int, real: Mapping[str, Graph]) -> pd.DataFrame:
     """Fig. 3: the share of estimates within so many hops of the source. `paper` is for 0 hops."""
     rows = []
-    for setting, results in _contests(full, seed, real):
-        paper = _TABLE_I[setting["law"], setting["scenario"]][_GRAPHS.index(setting["graph"])]
+    for setting, paper, results in _comparisons(full, seed, real):
         for method in ("map-bfs", "posterior"):
             hops = results[method].hops.numpy()
             shares = {f"within_{k}": float((hops <= k).mean()) for k in range(_MOST_HOPS + 1)}

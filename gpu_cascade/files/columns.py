@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
-from .tables import SEPARATORS, Table, first_lines, is_named, read_text, split_cells
+from .tables import Table, is_named, possible_headers, read_text
 
 Source = Path | pd.DataFrame
 
@@ -48,8 +48,8 @@ def open_table(
         label, text = source, read_text(source)
     headers = [
         (number, separator, _roles(cells, named))
-        for (number, line), separator in product(enumerate(first_lines(text)), SEPARATORS)
-        if len(cells := split_cells(line, separator)) > 1 or separator == ","
+        for number, separator, cells in possible_headers(text)
+        if len(cells) > 1 or separator == ","
     ]
     for form, (number, separator, roles) in product(forms, headers):
         if set(form) <= set(roles) and (separator != " " or len(form) > 1):

@@ -1,23 +1,25 @@
 """Where the sites are: on a lattice, on a plane, on the globe, or in a graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..arrays import Integers, Reals
 from ..devices import require_memory
 from ..errors import InputError
-from ..graphs import Graph
-from ..kernels.graphs.arcs import Integers, Reals
 from ..lattice import Lattice
 from ..space import Space
 from ..spaces import Network, Sites
 from .columns import Source, open_table
 from .tables import Table
+
+if TYPE_CHECKING:
+    from ..graphs import Graph
 
 _AXES = "layer", "row", "col"
 _FORMS = ("site", "row", "col"), ("site", "x", "y"), ("site", "lat", "lon")
@@ -79,7 +81,7 @@ class Layout:
 def read_layout(
     sites: Source | None,
     named: Mapping[str, str],
-    graph: Graph | None = None,
+    graph: "Graph | None" = None,
     shape: tuple[int, ...] | None = None,
     lattice: Any = Lattice,
 ) -> Layout:
@@ -87,39 +89,38 @@ def read_layout(
     if sites is None:
         return Layout.of(lattice(shape) if graph is None else Network(graph))
     table = open_table(sites, "the sites", [*_FORMS, *[("site",)] * (graph is not None)], named)
-    table.refuse(
-        table.text("site") == "", "site", "is missing" + _NA_HINT * isinstance(sites, pd.DataFrame)
-    )
-    table.refuse(table.text("site").str.lower() == "total", "site", "looks like a row of sums")
-    table.refuse_repeats([names := pd.Index(table.text("site"))], "site")
+    names = pd.Index(table.text("site"))
+    table.refuse(names == "", "site", "is missing" + _NA_HINT * isinstance(sites, pd.DataFrame))
+    table.refuse(names.str.lower() == "total", "site", "looks like a row of sums")
+    table.refuse_repeats([names], "site")
     axes: tuple[str, ...] = next(
         (form[1:] for form in _FORMS if all(axis in table for axis in form)), ()
     )
     axes = _AXES if "row" in axes and "layer" in table else axes
-    for axis in axes:
-        table.refuse(
-            ~np.isfinite(table.numbers(axis)),
-            axis,
-            "is not a whole number" if axis in _AXES else "is not a coordinate",
-        )
-    points = np.stack(list(map(table.numbers, axes)), 1) if axes else None
+    columns = dict(zip(axes, map(table.numbers, axes), strict=True))
+    for axis, values in columns.items():
+        kind = "whole number" if axis in _AXES else "coordinate"
+        table.refuse(~np.isfinite(values), axis, f"is not a {kind}")
+    points = np.stack(list(columns.values()), 1) if axes else None
 
     places: Integers = np.arange(len(names))
     space: Space
     if graph is not None:
         space = Network(_among(graph, names, table))
     elif "row" in axes:
-        space, places = _on_lattice(table, axes, shape, lattice)
+        space, places = _on_lattice(table, columns, shape, lattice)
     else:
         if "lat" in axes:
-            table.refuse(np.abs(table.numbers("lat")) > 90, "lat", "is not a latitude in degrees")
-            table.refuse(np.abs(table.numbers("lon")) > 360, "lon", "is not a longitude in degrees")
+            table.refuse(np.abs(columns["lat"]) > 90, "lat", "is not a latitude in degrees")
+            table.refuse(np.abs(columns["lon"]) > 360, "lon", "is not a longitude in degrees")
         space = Sites(np.asarray(points), lat_lon="lat" in axes, names=names)
     return Layout(space, pd.Series(places, names), axes, points, table)
 
 
-def _among(graph: Graph, names: "pd.Index[str]", table: Table) -> Graph:
+def _among(graph: "Graph", names: "pd.Index[str]", table: Table) -> "Graph":
     """The graph on all the sites, of which some may have no edge."""
+    from ..graphs import Graph
+
     numbers = names.get_indexer(pd.Index(graph.nodes))
     if (numbers < 0).any():
         raise InputError(
@@ -130,7 +131,7 @@ def _among(graph: Graph, names: "pd.Index[str]", table: Table) -> Graph:
 
 
 def _on_lattice(
-    table: Table, axes: Sequence[str], shape: tuple[int, ...] | None, lattice: Any
+    table: Table, axes: Mapping[str, Reals], shape: tuple[int, ...] | None, lattice: Any
 ) -> tuple[Space, Integers]:
     """The box around the sites, or their places in frames of `shape`."""
     if shape and len(shape) != len(axes):
@@ -138,8 +139,7 @@ def _on_lattice(
             f"{table.path} gives {len(axes)} coordinates, but frames have shape {shape}"
         )
     columns = []
-    for number, axis in enumerate(axes):
-        values = table.numbers(axis)
+    for number, (axis, values) in enumerate(axes.items()):
         table.refuse(
             (np.abs(values) >= 2**53) | (values != values.round()), axis, "is not a whole number"
         )

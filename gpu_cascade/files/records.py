@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..arrays import Integers, Reals
 from ..errors import InputError
-from ..kernels.graphs.arcs import Integers, Reals
 from .columns import Source, open_table
 from .layouts import Layout
 from .tables import Table, has_offset, looks_like_dates, parse_dates, parse_times
@@ -51,7 +51,8 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    label: Any
+    label: Path | str | None
+    """What messages call its file or table; None for arrays."""
     frames: Rows | NDArray[Any]
     """Without `times`, it is one frame, of arrival times."""
     times: Sequence[float] | None

@@ -5,7 +5,7 @@ import gzip
 import re
 import warnings
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from io import BytesIO
 from itertools import islice, product
@@ -45,8 +45,8 @@ def read_text(path: Path) -> str:
 def read_table(path: Path, wanted: Sequence[str], text: str) -> "Table":
     """The rows below the first line that names all the wanted columns."""
     closest = list(wanted)
-    for (number, line), separator in product(enumerate(first_lines(text)), SEPARATORS):
-        names = {name.lower() for name in split_cells(line, separator)}
+    for number, separator, cells in possible_headers(text):
+        names = set(map(str.lower, cells))
         closest = min(closest, [name for name in wanted if name not in names], key=len)
         if not closest:
             return Table(path, text, number, separator, len(wanted))
@@ -54,6 +54,12 @@ def read_table(path: Path, wanted: Sequence[str], text: str) -> "Table":
         f"{path} needs a header line with the columns {', '.join(wanted)}; "
         f"it lacks {', '.join(closest)}"
     )
+
+
+def possible_headers(text: str) -> Iterator[tuple[int, str, list[str]]]:
+    """The number of each of the first lines, with each separator and the cells that it gives."""
+    for (number, line), separator in product(enumerate(first_lines(text)), SEPARATORS):
+        yield number, separator, split_cells(line, separator)
 
 
 def first_lines(text: str) -> list[str]:
@@ -122,10 +128,16 @@ class Table:
 
     def distinct(self, name: str) -> tuple[NDArray[Any], "pd.Index[str]"]:
         """A column as a code for each row, and the text that each code stands for."""
-        if (count := self.names.count(name)) != 1:
-            raise InputError(f"{self.path} has {count} columns named {name}")
-        codes, used = pd.factorize(self._codes[:, self.names.index(name)])
-        return codes, self._texts[used]
+        (codes,), texts = self.distinct_among([name])
+        return codes, texts
+
+    def distinct_among(self, names: Sequence[str]) -> tuple[NDArray[Any], "pd.Index[str]"]:
+        """The same for several columns, [columns, rows], with one code for one text."""
+        for name in names:
+            if (count := self.names.count(name)) != 1:
+                raise InputError(f"{self.path} has {count} columns named {name}")
+        codes, used = pd.factorize(self._codes.T[list(map(self.names.index, names))].ravel())
+        return codes.reshape(len(names), -1), self._texts[used]
 
     def text(self, name: str) -> "pd.Series[str]":
         codes, cells = self.distinct(name)
@@ -194,11 +206,10 @@ class Table:
 
 
 def _tidy(cells: pd.DataFrame) -> tuple[NDArray[Any], "pd.Index[str]"]:
-    """Codes, and each distinct cell trimmed and normalised. Cells that a row lacks are empty."""
+    """Codes, and each distinct cell trimmed and normalised."""
     codes, distinct = pd.factorize(cells.to_numpy(object).ravel("F"))
-    every = pd.Index([*distinct, ""], dtype=str)
-    merged, texts = every.str.strip().str.normalize("NFC").factorize()
-    return merged[codes].reshape(cells.shape, order="F"), pd.Index(texts)
+    merged, texts = pd.factorize(np.array([normalize("NFC", x.strip()) for x in distinct], object))
+    return merged[codes].reshape(cells.shape, order="F"), pd.Index(texts, dtype=str)
 
 
 def parse_times(cells: list[str]) -> tuple[NDArray[np.float64], bool, str]:

@@ -119,7 +119,7 @@ class Region:
 
     @cached_property
     def listing(self) -> NDArray[np.float32]:
-        """[3, size]: each cell's place in the box, if rows are too short to go through one by one."""
+        """[3, size]: each cell's place in the box, if rows are too short to take one by one."""
         is_listed = self.size <= min(_MOST_LISTED, _SHORT_ROW * (len(self.runs) - 1))
         places = np.unravel_index(self.index if is_listed else np.arange(0), self.outline[1])
         return np.array(places, np.float32)

@@ -3,9 +3,11 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
+from threading import Event
 from typing import Any
 
 import torch
@@ -15,7 +17,10 @@ Room = Callable[[], Any]
 # Waking a thread costs about as much as this many cells of a light kernel.
 _GRAIN = 2**19
 _SHARES_A_THREAD = 6
+_LONGEST_CALL = 2**27  # cells; Python sees an interrupt only between calls
 _QUEUED_A_THREAD = 16
+
+_abandoned = ContextVar[Event | None]("abandoned", default=None)
 
 
 @cache
@@ -36,9 +41,13 @@ def share(
 
     With `room`, each thread makes its own work arrays and passes them last.
     """
-    if work < 2 * _GRAIN or (threads := min(thread_count(work), jobs)) == 1:
+    if work < 2 * _GRAIN:
         return [kernel(0, jobs, *arguments, room()) if room else kernel(0, jobs, *arguments)]
-    shares = min(jobs, threads * _SHARES_A_THREAD)
+    _check_wanted()
+    threads = min(thread_count(work), jobs)
+    shares = min(
+        jobs, max(1 if threads == 1 else threads * _SHARES_A_THREAD, work // _LONGEST_CALL)
+    )
     ranges = iter(list(pairwise(jobs * k // shares for k in range(shares + 1))))
 
     def work_through() -> list[Any]:
@@ -46,7 +55,10 @@ def share(
         return [kernel(first, last, *own) for first, last in ranges]
 
     helpers = [_pool(os.getpid()).submit(work_through) for _ in range(threads - 1)]
-    results = work_through()
+    try:
+        results = work_through()
+    finally:
+        deque(ranges, maxlen=0)  # after an interrupt, the helpers must find nothing left
     for helper in helpers:
         if not helper.cancel():
             results += helper.result()
@@ -55,9 +67,13 @@ def share(
 
 
 def each(job: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """`map`, for jobs that spend their time in kernels. Few are queued, so an interrupt is soon."""
-    threads, queued = torch.get_num_threads(), deque[Future[Any]]()
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="gpu_cascade")
+    """`map`, for jobs that spend their time in kernels.
+
+    After an interrupt, a running job ends at its own next call of `each` or `share`.
+    """
+    _check_wanted()
+    threads, queued, abandoned = torch.get_num_threads(), deque[Future[Any]](), Event()
+    pool = ThreadPoolExecutor(threads, "gpu_cascade", _abandoned.set, (abandoned,))
     try:
         for item in items:
             queued.append(pool.submit(job, item))
@@ -66,4 +82,10 @@ def each(job: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         while queued:
             yield queued.popleft().result()
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _check_wanted() -> None:
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError

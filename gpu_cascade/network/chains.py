@@ -16,10 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Integers, Reals
 from ..errors import InputError
 from ..kernels.graphs import ages, spreading
 from ..kernels.graphs.ages import CHAINS, WHOLE
-from ..kernels.graphs.arcs import Arcs, Integers, Reals
+from ..kernels.graphs.arcs import Arcs
 from ..kernels.graphs.search import search
 from ..kernels.graphs.waits import redraw_waits
 from ..kernels.memory import aligned

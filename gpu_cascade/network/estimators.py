@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError, one_of
 from ..graphs import Graph, as_graph
 from ..kernels.keys import seed_key
-from ..laws import Form, Law, as_law
+from ..laws import DistanceLaw, Form, as_law
 from ..rankings import Ranking
 from ..snapshots import Snapshot, read_snapshot
 from .heuristics import bfs_centralities, bfs_likelihoods, greatest_and_total_hops
@@ -29,7 +29,7 @@ def locate(
     infected: Any,
     protected: Any = (),
     protector: Hashable | None = None,
-    distance: Law | None = None,
+    distance: DistanceLaw | None = None,
     method: Method = "posterior",
     seed: int = 0,
     *,
@@ -62,7 +62,7 @@ def locate(
 def pool(
     graph: Any,
     snapshots: Iterable[Mapping[str, Any]],
-    distance: Law | None = None,
+    distance: DistanceLaw | None = None,
     seed: int = 0,
     *,
     prior: Any = None,

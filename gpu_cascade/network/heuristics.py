@@ -4,8 +4,9 @@ from math import lgamma
 
 import numpy as np
 
+from ..arrays import Integers, Reals
 from ..errors import InputError
-from ..kernels.graphs.arcs import Arcs, Integers, Reals
+from ..kernels.graphs.arcs import Arcs
 from ..kernels.graphs.orders import breadth_first_scores
 from ..kernels.graphs.search import ABREAST, hop_profile, search
 from ..kernels.keys import word

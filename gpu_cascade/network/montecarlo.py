@@ -8,14 +8,14 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from ..detections import LEVEL, Contest, Detections, empty_columns, run_contest
+from ..arrays import Integers
+from ..detections import LEVEL, Comparison, Detections, empty_columns, run_methods
 from ..errors import InputError, one_of, some_of, whole_number
 from ..graphs import Graph, as_graph
-from ..kernels.graphs.arcs import Integers
 from ..kernels.graphs.search import hops_between
 from ..kernels.keys import trial_keys, word
 from ..kernels.threads import each
-from ..laws import Form, Law, as_law
+from ..laws import DistanceLaw, Form, as_law
 from ..rankings import SourcePosterior
 from ..runner import Columns, Folder
 from ..snapshots import Snapshot
@@ -33,7 +33,7 @@ _PLACE, _DISTANCE, _SOURCE, _SPREAD, _ESTIMATE = range(5)  # the streams of a tr
 def monte_carlo(
     graph: Any,
     size: int = 600,
-    distance: Law | None = None,
+    distance: DistanceLaw | None = None,
     *,
     method: Method = "posterior",
     **options: Any,
@@ -45,10 +45,10 @@ def monte_carlo(
 def compare(
     graph: Any,
     size: int = 600,
-    distance: Law | None = None,
+    distance: DistanceLaw | None = None,
     *,
     methods: Iterable[Method] = ("posterior", "map-bfs"),
-    assumed: Law | None = None,
+    assumed: DistanceLaw | None = None,
     form: Form = "shell",
     placement: Placement = "uniform",
     protector: Hashable | None = None,
@@ -58,7 +58,7 @@ def compare(
     checkpoint: Folder | None = None,
     distributed: bool = True,
     progress: bool = True,
-) -> Contest:
+) -> Comparison:
     """Estimators as in `locate`, on the same simulated snapshots of `size` nodes.
 
     Without a `distance` law there is no protector, and the source is uniform. With one, each
@@ -94,7 +94,7 @@ def compare(
         as_sampling(sampling),
         seed,
     )
-    return run_contest(
+    return run_methods(
         experiment, trials, checkpoint=checkpoint, distributed=distributed, progress=progress
     )
 
@@ -103,8 +103,8 @@ def compare(
 class _Experiment:
     graph: Graph
     size: int
-    distance: Law | None
-    assumed: Law | None
+    distance: DistanceLaw | None
+    assumed: DistanceLaw | None
     form: Form
     placement: Placement
     protector: int | None
@@ -139,7 +139,7 @@ class _Experiment:
             raise InputError(f"a trial needs {needed:,} connected nodes, but has only {most:,}")
         return starts[sizes[starts] >= needed]
 
-    def _place(self, law: Law, key: int) -> int:
+    def _place(self, law: DistanceLaw, key: int) -> int:
         if self.placement == "uniform":
             return placing.pick(self._starts, key, 0)[0]
         region = placing.choose_region(self.graph, self._starts, law.longest, key)
@@ -179,7 +179,7 @@ class _Experiment:
             }
             if isinstance(found, SourcePosterior):
                 values |= {
-                    "probability": np.exp(found.values[0]),
+                    "probability": found.mode_probability,
                     "set_size": found.set_size(LEVEL),
                 }
             results |= {f"{method}.{name}": value for name, value in values.items()}

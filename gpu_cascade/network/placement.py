@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Integers
 from ..errors import InputError, whole_number
 from ..graphs import Graph, as_graph
-from ..kernels.graphs.arcs import Integers, among
+from ..kernels.graphs.arcs import among
 from ..kernels.graphs.search import search
 from ..kernels.keys import below, seed_key, word
 from .heuristics import greatest_and_total_hops

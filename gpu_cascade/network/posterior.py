@@ -6,8 +6,8 @@ from math import sqrt
 import numpy as np
 from scipy.special import xlogy
 
+from ..arrays import Integers, Reals
 from ..errors import InputError
-from ..kernels.graphs.arcs import Integers, Reals
 from ..rankings import SourcePosterior
 from ..snapshots import Snapshot
 from ..summaries import TIE

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
+from ..arrays import Integers, Reals
 from ..errors import InputError, real_number
 from ..graphs import Graph
-from ..kernels.graphs.arcs import Integers, Reals
 from ..kernels.graphs.search import Search, search
-from ..laws import Family, Form, Law
+from ..laws import DistanceLaw, Form, ParametricLaw
 from ..learning import each_most_likely
 
 
@@ -22,7 +22,7 @@ class Prior:
 
     graph: Graph
     protector: int | None
-    law: Law | None
+    law: DistanceLaw | None
     form: Form = "shell"
     weights: Reals | None = None
 
@@ -54,7 +54,7 @@ class Prior:
 
     def learn(self, nodes: Integers, log_likelihoods: Reals) -> tuple[Reals, float | None]:
         """Likelihood times prior, where an unknown θ is the most likely one; and that θ."""
-        if not isinstance(self.law, Family) or self.law.is_known:
+        if not isinstance(self.law, ParametricLaw) or self.law.is_known:
             return log_likelihoods + self.log_probs(nodes), None
         shells, logs = self._shares(nodes, self.law)
         logs += log_likelihoods
@@ -62,10 +62,10 @@ class Prior:
         thetas, log_probs = each_most_likely(self.law, evidence.astype(float)[None])
         return logs + log_probs[0, shells], float(thetas[0])
 
-    def _shells(self, law: Law) -> int:
+    def _shells(self, law: DistanceLaw) -> int:
         return law.shells(int(self.around.hops[-1]))
 
-    def _shares(self, nodes: Integers, law: Law) -> tuple[Integers, Reals]:
+    def _shares(self, nodes: Integers, law: DistanceLaw) -> tuple[Integers, Reals]:
         """Each node's shell, counted from 0, and the log of its share of that shell."""
         hops = self.hops(nodes)
         is_near = (hops > 0) & (hops <= self._shells(law))

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arrays import Integers
 from ..devices import require_memory
 from ..errors import InputError, whole_number
 from ..graphs import Graph, as_graph
 from ..kernels.graphs import spreading
-from ..kernels.graphs.arcs import Integers
 from ..kernels.keys import trial_keys
 
 _ENTRY_BYTES = 17

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
+from ..arrays import Integers, Reals
 from ..devices import require_memory
 from ..errors import InputError, real_number, whole_number
 from ..kernels.graphs.ages import CHAINS
-from ..kernels.graphs.arcs import Integers, Reals
 from ..kernels.threads import each
 from ..progress import progress_bar
 from ..snapshots import Snapshot

@@ -12,8 +12,8 @@ import torch
 from scipy.special import expit, xlogy
 from torch import Tensor
 
+from ..arrays import Integers, Reals
 from ..files.layouts import Layout
-from ..kernels.graphs.arcs import Integers, Reals
 from ..spaces import Sites
 from ..summaries import TIE, credible_mask
 from .families import Ratios

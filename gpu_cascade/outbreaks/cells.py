@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..kernels.graphs.arcs import Integers, Reals
+from ..arrays import Integers, Reals
 from ..metrics import Metric
 
 _SCALE, _HOT = 8, 2  # from one size of cell to the next in a scan, and the cells kept at each

@@ -11,14 +11,14 @@ from typing import Any, Protocol, Self
 import numpy as np
 from scipy.special import gammaln
 
-from ..kernels.graphs.arcs import Reals
+from ..arrays import Reals
 
 _SHAPES = 2.0 ** np.arange(-2, 9)  # of the negative binomial, which is Poisson at the top
 _FREEDOM = 8  # of Student's t
 _ARRIVAL_RATIO = 6.0
 
 
-class Family(Protocol):
+class LearntSignal(Protocol):
     def log_ratios(self, values: Reals, exposure: Reals) -> Reals: ...
 
     def refit(self, values: Reals, exposure: Reals, reached: Reals) -> Self:

@@ -15,11 +15,10 @@ import numpy as np
 import torch
 from scipy.special import xlogy
 
-from ..kernels.graphs.arcs import Integers, Reals
-from ..laws import log_sum
+from ..arrays import Integers, Reals, log_sum
 from ..metrics import Metric
 from .cells import Cells
-from .families import Family
+from .families import LearntSignal
 from .fronts import ROUGHNESSES, Fronts, Roughness, likelihoods, usual_arrivals
 from .grids import Axis
 from .growth import GrowingCounts
@@ -48,7 +47,7 @@ class Case:
     learns: bool
     """Whether the signal is to be fitted."""
     device: torch.device
-    family: Family | GrowingCounts
+    family: LearntSignal | GrowingCounts
     spacing: float
     roughness: Roughness = ROUGHNESSES[0]
     wind: tuple[float, ...] = ()

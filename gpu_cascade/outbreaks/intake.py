@@ -7,18 +7,18 @@ import numpy as np
 import torch
 
 from .. import kernels
+from ..arrays import Integers, Reals
 from ..devices import CPU, Array, as_tensor, broadcasts, require_memory
 from ..errors import InputError, one_of
-from ..kernels.graphs.arcs import Integers, Reals
 from ..signals import BadReading, Poisson, Signal, as_signal, log_ratios
 from ..space import Space
-from .families import Arrivals, Counts, Detections, Family, Ratios, Readings
+from .families import Arrivals, Counts, Detections, LearntSignal, Ratios, Readings
 from .series import MOST_BINS, Series, step_of
 from .totals import check_not_cumulative, increments
 
 Kind = Literal["detections", "counts", "readings", "arrivals"]
 
-Guesses = list[tuple[Series, Family]]
+Guesses = list[tuple[Series, LearntSignal]]
 """Ways to read a record. The one that shows the clearest cascade is taken."""
 
 _READING_BYTES, _TOTAL_BYTES = 10, 64  # and where running totals are taken apart
@@ -222,7 +222,7 @@ def _other_readings(series: Series, kind: str) -> Iterator[Series]:
             )
 
 
-def _families(kind: str, sample: Series) -> list[Family]:
+def _families(kind: str, sample: Series) -> list[LearntSignal]:
     """Where fitting starts. Counts and detections are taken to fall only if they do overall."""
     seen, values, exposure = sample.observed()
     if kind == "readings":

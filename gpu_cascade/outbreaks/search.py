@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.graphs.arcs import Integers, Reals
+from ..arrays import Integers, Reals
 from .cells import Cells, around, hot_spots
-from .families import Counts, Family
+from .families import Counts, LearntSignal
 from .fits import Case, Fit, choose_prefixes, come_by, fit_any_weather, fit_once, shaped
 from .grids import Axis, onset_axis, speed_axis
 from .growth import GrowingCounts, with_growth
@@ -24,7 +24,7 @@ def search(guesses: list[Case], seed: int, report: Callable[[int], None]) -> Fit
     """A pilot for each guess at the metric and signal, then finer passes for the best of them."""
     random, pilots = np.random.default_rng(seed), list[Fit]()
     lots, sample = random.random(len(guesses[0].sites)), guesses[0].series.sample(random)
-    learnt: dict[Any, list[Family | GrowingCounts]] = {}
+    learnt: dict[Any, list[LearntSignal | GrowingCounts]] = {}
     for case in guesses:
         if (key := (case.series, case.family)) not in learnt:
             learnt[key] = _rivals(case, sample)
@@ -66,11 +66,12 @@ def _pilot(case: Case, lots: Reals) -> Fit:
     return fit_once(case, cells, sums, reached, onset, speed)
 
 
-def _learn(case: Case, sites: Integers, law: Reals | None) -> Family | GrowingCounts:
+def _learn(case: Case, sites: Integers, law: Reals | None) -> LearntSignal | GrowingCounts:
     """By EM, given each site's law of arrival if there is one yet."""
-    family, series = case.family, case.series.at(sites)
+    family = case.family
     if not case.learns or isinstance(family, GrowingCounts):
         return family
+    series = case.series.at(sites)
     seen, values, exposure = series.observed()
     for _ in range(_FIRST_STEPS if law is None else _LATER_STEPS):
         come = come_by(series.curves([(0, family)]).T.astype(float), law)
@@ -78,7 +79,7 @@ def _learn(case: Case, sites: Integers, law: Reals | None) -> Family | GrowingCo
     return family
 
 
-def _rivals(case: Case, sample: Integers) -> list[Family | GrowingCounts]:
+def _rivals(case: Case, sample: Integers) -> list[LearntSignal | GrowingCounts]:
     """Sites that merely differ can pass for sites that grow, so the map must decide."""
     family = _learn(case, sample, None)
     may_grow = case.learns and len(case.series.times) > 2

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.graphs.arcs import Integers, Reals
-from .families import Family
+from ..arrays import Integers, Reals
+from .families import LearntSignal
 
-Stages = Sequence[tuple[float, Family]]
+Stages = Sequence[tuple[float, LearntSignal]]
 """How long after arrival each change in the law of the readings comes."""
 
 MOST_BINS = 128

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from ..errors import InputError, real_number
-from ..posterior import Objective, Posterior, check_objective
+from ..errors import InputError, one_of, real_number
+from ..posterior import Objective, Posterior
 
 
 class Rule(Protocol):
@@ -44,5 +44,5 @@ def as_rule(rule: Any) -> Rule:
             f"rule must be callable and have a site_cost, as VarianceRule(); got {rule!r}"
         )
     real_number("site_cost", rule.site_cost, 0)
-    check_objective(objective_of(rule))
+    one_of("objective", objective_of(rule), Objective)
     return rule

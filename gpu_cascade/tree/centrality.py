@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from .. import kernels
+from ..arrays import Integers, Reals
 from ..devices import CPU, Array, as_tensor, widest_float
 from ..errors import InputError
 from ..graphs import as_graph
 from ..kernels import Backend
-from ..kernels.graphs.arcs import Integers, Reals
 from ..kernels.graphs.search import Search, search
 from ..kernels.specs import Kernels
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arrays import Reals
 from ..errors import InputError, one_of
-from ..kernels.graphs.arcs import Reals
 from ..kernels.keys import seed_key
-from ..laws import Family, Form, Law, as_law
+from ..laws import DistanceLaw, Form, ParametricLaw, as_law
 from ..learning import ThetaEstimate, each_most_likely, most_likely
 from ..rankings import Ranking, SourcePosterior
 from .trees import Trees, observe
@@ -23,7 +23,7 @@ def locate(
     infected: Any = None,
     protected: Any = (),
     protector: Any = None,
-    distance: Law | None = None,
+    distance: DistanceLaw | None = None,
     *,
     degree: int,
     method: Method = "map",
@@ -60,7 +60,7 @@ def locate(
 
 def learn_theta(
     snapshots: Trees | Iterable[Trees],
-    law: Family,
+    law: ParametricLaw,
     *,
     form: Form = "shell",
     level: float = 0.95,
@@ -87,7 +87,9 @@ def learn_theta(
     return most_likely(law, evidence, level, span)
 
 
-def log_scores(trees: Trees, law: Law | None, method: Method, form: Form) -> tuple[Tensor, Any]:
+def log_scores(
+    trees: Trees, law: DistanceLaw | None, method: Method, form: Form
+) -> tuple[Tensor, Any]:
     """Eqs. (3) and (4), as [snapshots, nodes]; and the θ learnt from each snapshot, if any is."""
     if method == "ml" or (law is None and method == "map"):
         return trees.log_likelihood, None
@@ -100,8 +102,8 @@ def log_scores(trees: Trees, law: Law | None, method: Method, form: Form) -> tup
     return _weighted(trees, log_probs, form), thetas
 
 
-def _as_family(law: Any) -> Family:
-    if not isinstance(law, Family):
+def _as_family(law: Any) -> ParametricLaw:
+    if not isinstance(law, ParametricLaw):
         raise InputError(f"learning theta needs a Zipf, Geometric or TruncatedPoisson, got {law!r}")
     return law
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from .. import kernels
+from ..arrays import Integers
 from ..devices import require_memory, resolve_device, send, widest_float
 from ..errors import whole_number
 from ..kernels import Backend
-from ..kernels.graphs.arcs import Integers
 from ..kernels.keys import below, trial_keys, word
-from ..laws import Law, as_law
+from ..laws import DistanceLaw, as_law
 from .trees import Trees
 
 NODE_BYTES = 120
@@ -27,7 +27,7 @@ SLOTS, TIMES, DISTANCE, TIES = range(4)  # the streams of a trial
 def spread(
     degree: int,
     size: int,
-    distance: Law | None = None,
+    distance: DistanceLaw | None = None,
     *,
     trials: int = 1,
     seed: int = 0,
@@ -68,7 +68,12 @@ def _open_slots(degree: int, steps: Tensor) -> Tensor:
 
 
 def grow(
-    degree: int, size: int, law: Law | None, keys: Integers, device: torch.device, backend: Backend
+    degree: int,
+    size: int,
+    law: DistanceLaw | None,
+    keys: Integers,
+    device: torch.device,
+    backend: Backend,
 ) -> Trees:
     chosen, steps = kernels.pick(backend, device), torch.arange(size, device=device)
     slots = below(word(send(word(keys, SLOTS), device)[:, None], steps), _open_slots(degree, steps))

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from .. import kernels
-from ..detections import LEVEL, Contest, Detections, empty_columns, run_contest
+from ..detections import LEVEL, Comparison, Detections, empty_columns, run_methods
 from ..devices import CPU, send
 from ..errors import one_of, some_of, whole_number
 from ..kernels import Backend
 from ..kernels.keys import below, trial_keys, word
-from ..laws import Form, Law, as_law
+from ..laws import DistanceLaw, Form, as_law
 from ..runner import Columns, Folder, own_device
 from ..summaries import TIE, credible_mask
 from .estimators import Method, log_scores
@@ -28,7 +28,7 @@ _FLOAT32_TIE = 1e-3
 def monte_carlo(
     degree: int = 3,
     size: int = 500,
-    distance: Law | None = None,
+    distance: DistanceLaw | None = None,
     *,
     method: Method = "map",
     **options: Any,
@@ -46,10 +46,10 @@ def monte_carlo(
 def compare(
     degree: int = 3,
     size: int = 500,
-    distance: Law | None = None,
+    distance: DistanceLaw | None = None,
     *,
     methods: Iterable[Method] = ("map", "ml"),
-    assumed: Law | None = None,
+    assumed: DistanceLaw | None = None,
     form: Form = "shell",
     trials: int = 10_000,
     seed: int = 0,
@@ -59,7 +59,7 @@ def compare(
     checkpoint: Folder | None = None,
     distributed: bool = True,
     progress: bool = True,
-) -> Contest:
+) -> Comparison:
     """Estimators as in `locate`, on the same snapshots, which are those of `spread`.
 
     They take the law to be `assumed`, which is by default the true one, `distance`. Snapshots in
@@ -73,7 +73,7 @@ def compare(
     assumed = distance if assumed is None else as_law("assumed", assumed)
     model = degree, size, distance, assumed, one_of("form", form, Form), names
     experiment = _Experiment(*model, seed, place, kernels.resolve(backend, place), batch)
-    return run_contest(
+    return run_methods(
         experiment, trials, checkpoint=checkpoint, distributed=distributed, progress=progress
     )
 
@@ -82,8 +82,8 @@ def compare(
 class _Experiment:
     degree: int
     size: int
-    distance: Law | None
-    assumed: Law | None
+    distance: DistanceLaw | None
+    assumed: DistanceLaw | None
     form: Form
     methods: list[Method]
     seed: int

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import betaincc
 
 from ..errors import InputError, whole_number
-from ..laws import Family, Geometric, Law, TruncatedPoisson, Zipf, as_law
+from ..laws import DistanceLaw, Geometric, ParametricLaw, TruncatedPoisson, Zipf, as_law
 
 
 def detection_limit(degree: float) -> float:
@@ -25,7 +25,7 @@ def detection_limit(degree: float) -> float:
     return 0.0 if degree == 2 else 1 - degree * _branch_exceeds(degree, 0.5)
 
 
-def lemma2(degree: int, law: Law, hops: int) -> float:
+def lemma2(degree: int, law: DistanceLaw, hops: int) -> float:
     """Eq. (12): the claimed least detection rate of MAP for a source `hops` from the protector."""
     degree, probs = whole_number("degree", degree, 3), np.pad(as_law("law", law).probs, 1)
     if whole_number("hops", hops, 1) > law.shells() or not probs[hops]:
@@ -35,7 +35,7 @@ def lemma2(degree: int, law: Law, hops: int) -> float:
     return 1 - (degree - 1) * outward - inward
 
 
-def lemma3(degree: float, law: Family) -> float:
+def lemma3(degree: float, law: ParametricLaw) -> float:
     """Eq. (13): the claimed least gain of MAP over π_d, when θ is known."""
     if degree == inf:
         return (_odds(law) - 0.5) ** (2 / 3)
@@ -43,13 +43,13 @@ def lemma3(degree: float, law: Family) -> float:
     return 0.0 if degree == 2 else (_odds(law) - 0.5) ** ((2 * degree - 3) / (3 * degree - 6))
 
 
-def lemma4(law: Family, learnt: float) -> float:
+def lemma4(law: ParametricLaw, learnt: float) -> float:
     """Eq. (14): the claimed greatest loss from using the θ `learnt` for the law's own."""
     true_odds = _odds(law)
     return 6 * abs(1 - _odds(law.at(learnt)) / true_odds) * abs((law.theta or 0) - learnt)
 
 
-def theorem2(degree: float, law: Family, learnt: float | None = None) -> float:
+def theorem2(degree: float, law: ParametricLaw, learnt: float | None = None) -> float:
     """Eqs. (7) and (8): the claimed least detection rate of MAP.
 
     >>> round(theorem2(3, Zipf(1.0)), 3)
@@ -64,7 +64,7 @@ def _branch_exceeds(degree: int, share: float) -> float:
     return float(betaincc(1 / (degree - 2), (degree - 1) / (degree - 2), share))
 
 
-def _odds(law: Family) -> float:
+def _odds(law: ParametricLaw) -> float:
     """p(θ) of eq. (9). It is P(1) / (P(1) + P(2)) but for Poisson, where that is 2 / (2 + θ)."""
     match law:
         case Zipf(theta=theta) if theta is not None:

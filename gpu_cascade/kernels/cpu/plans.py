@@ -85,7 +85,7 @@ def plan(balls: Balls, strips: int, exact: bool) -> Plan:
     elif not cancels:
         chosen = filters.stencil(*steps, radius)
     elif offsets == whole and len(axes) == 2:
-        chosen = filters.diamonds(*steps[0], radius)
+        chosen = filters.diamonds(steps[0][0], steps[0][1], radius)
     elif offsets == whole and is_stack:
         row, column = (strides[axis] for axis in axes if axis != thin)
         chosen = filters.diamonds(row, column, radius, strides[thin], offsets[thin])

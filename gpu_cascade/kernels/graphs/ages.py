@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...arrays import Integers, Reals
 from ..cpu.elementary import log
 from ..cpu.noise import scramble, uniform
 from ..cpu.simd.access import load, store
 from ..cpu.simd.arithmetic import absolute, lanes, larger, smaller, vector, where
 from ..cpu.simd.core import LANES, inline, kernel, routine
 from ..keys import GAMMA
-from .arcs import Integers, Reals, arcs_from
+from .arcs import arcs_from
 from .spreading import fraction
 
 CHAINS = LANES

@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from ...arrays import Integers, Reals
 from ..cpu.simd.core import inline, kernel
-
-Integers = NDArray[np.signedinteger[Any]]
-Reals = NDArray[np.floating[Any]]
 
 
 class Arcs(NamedTuple):

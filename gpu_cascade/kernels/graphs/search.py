@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...arrays import Integers, Reals
 from ..cpu.simd.access import load, store
 from ..cpu.simd.arithmetic import any_lane, count_ones, lane_sum, vector
 from ..cpu.simd.core import LANES, kernel
 from ..threads import share
-from .arcs import Arcs, Integers, Reals, arcs_from, end_of
+from .arcs import Arcs, arcs_from, end_of
 
 ABREAST = 32 * LANES
 """The searches that share a vector, one to a bit."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...arrays import Integers, Reals
 from ..cpu.elementary import log
 from ..cpu.noise import scramble, uniform
 from ..cpu.simd.access import load, store
@@ -18,7 +19,7 @@ from ..cpu.simd.arithmetic import lanes, vector
 from ..cpu.simd.core import LANES, inline, kernel
 from ..keys import GAMMA
 from ..threads import share
-from .arcs import Arcs, Integers, Reals, arcs_from, end_of
+from .arcs import Arcs, arcs_from, end_of
 
 _LOW = 2**32 - 1
 _UNREACHED, _INFECTED, _PROTECTED = range(3)

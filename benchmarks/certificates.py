@@ -1,10 +1,7 @@
-"""Certify the fitted rule over a grid of settings, and time fitting and running it."""
+"""Certify the fitted rule over a grid of settings. Prints a Markdown table."""
 
 from math import sqrt
 from typing import Any, NamedTuple
-
-import typer
-from timing import side_by_side
 
 from gpu_cascade import (
     Bernoulli,
@@ -17,7 +14,7 @@ from gpu_cascade import (
     monte_carlo,
 )
 from gpu_cascade.posterior import Objective
-from gpu_cascade.stopping import ConfidenceRule, FixedTime, OptimalRule, VarianceRule
+from gpu_cascade.stopping import FixedTime, VarianceRule
 
 SIGNALS = {  # weak, middling, strong
     "Gaussian": [Gaussian(0, mean) for mean in (0.1, 0.35, 1)],
@@ -73,12 +70,6 @@ GRID = [
     Setting(PLANE, 15, "Gaussian", 1, None, objective="distance"),
     Setting(SOLID, 6, "Bernoulli", 2, 0.01, objective="distance"),
 ]
-TIMED = [
-    Setting(PLANE, 30, "Gaussian", 1, 1),
-    Setting(PLANE, 10, "Gaussian", 0, 0.1),
-    Setting(SOLID, 10, "Bernoulli", 1, 0.1),
-    Setting((41, 41), None, "Poisson", 1, 0.3),
-]
 
 
 def tying_cost(setting: Setting) -> float:
@@ -91,7 +82,7 @@ def tying_cost(setting: Setting) -> float:
     return cost
 
 
-def quality() -> None:
+def main() -> None:
     """The excesses are of another rule's risk over the fitted one's, on the same paths."""
     print("| lattice | signal | c | stops at once | risk | gap | T+ | best fixed time |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
@@ -110,50 +101,5 @@ def quality() -> None:
         print(f"| {setting.label()} | {' | '.join(cells)} |", flush=True)
 
 
-class Throughout:
-    """Asks a rule at every frame up to a time, so that two rules are timed on the same frames."""
-
-    site_cost = 1.0
-
-    def __init__(self, rule: Any, time: int) -> None:
-        self.rule, self.due = rule, FixedTime(time)
-
-    def __call__(self, posterior: Any) -> Any:
-        self.rule(posterior)
-        if isinstance(self.rule, ConfidenceRule):
-            posterior.expected_loss(at=self.rule.estimate(posterior))
-        return self.due(posterior)
-
-
-def time_setting(setting: Setting, paths: int) -> str:
-    model, cost = setting.model(), setting.cost
-
-    def fit() -> OptimalRule:
-        return fit_optimal(**model, site_cost=cost, paths=paths)
-
-    def run(rule: Any) -> Any:
-        return lambda: monte_carlo(**model, rule=rule, trials=paths)
-
-    fitting, simulating = side_by_side(fit, run(VarianceRule(cost, tight=True)))
-    time = int(run(best := fit())().stop_time.median())
-    rules = VarianceRule(cost), best, ConfidenceRule(2)
-    usual, fitted, sure = side_by_side(*(run(Throughout(rule, time)) for rule in rules), rounds=5)
-    ratios = fitting / simulating, fitted / usual, sure / usual
-    return " | ".join([f"{fitting * 1e3:,.0f}", *(f"{ratio:.2f}" for ratio in ratios)])
-
-
-def speed() -> None:
-    print(
-        "| lattice | signal | paths | fit, ms | fit / its paths | fitted / T+ | confidence / T+ |"
-    )
-    print("|---|---|--:|--:|--:|--:|--:|")
-    for setting in TIMED:
-        for paths in (2000, 50_000):
-            print(f"| {setting.label()} | {paths:,} | {time_setting(setting, paths)} |", flush=True)
-
-
 if __name__ == "__main__":
-    app = typer.Typer(add_completion=False, help=__doc__)
-    for command in (quality, speed):
-        app.command()(command)
-    app()
+    main()
