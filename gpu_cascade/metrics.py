@@ -1,14 +1,14 @@
 """Distances between numbered sites: points in space or on the globe, and the nodes of a graph."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from scipy import sparse
 
 from .arrays import Integers, Reals
-from .kernels.threads import each
+from .kernels.threads import each, thread_count
 
 if TYPE_CHECKING:
     from .kernels.graphs.arcs import Arcs
@@ -24,8 +24,8 @@ class Metric(Protocol):
 
     def between(self, rows: Integers, columns: Integers) -> Reals: ...
 
-    def within(self, rows: Integers, radius: float) -> Any:
-        """A sparse matrix [rows, sites] of the pairs that are no further apart."""
+    def within(self, radius: float, most: int) -> Iterator[Integers]:
+        """The pairs of sites that are no further apart, in blocks [2, pairs] of about `most`."""
 
     def nearest(self, seeds: Integers, sites: Integers) -> tuple[Integers, Reals]:
         """For each site, the place of its nearest seed and how far that is, which may be inf."""
@@ -58,17 +58,27 @@ class Points:
             total += gaps if self.norm == 1 else gaps * gaps
         return self._arc(total if self.norm == 1 else np.sqrt(total))
 
-    def within(self, rows: Integers, radius: float) -> Any:
+    def within(self, radius: float, most: int) -> Iterator[Integers]:
         if self.globe:
             radius = 2 * np.sin(min(radius / (2 * EARTH_RADIUS), np.pi / 2))
-        pairs = self._tree(rows).sparse_distance_matrix(
-            self._whole, radius, self.norm, output_type="ndarray"
+        sites = self._whole.indices  # near each other in this order, which makes small trees
+        counts = self._whole.query_ball_point(
+            self.coordinates[sites],
+            radius,
+            self.norm,
+            return_length=True,
+            workers=thread_count(256 * len(sites)),
         )
-        shape = len(rows), len(self.coordinates)
-        return sparse.coo_array((np.ones(len(pairs), bool), (pairs["i"], pairs["j"])), shape)
+        for rows in np.split(sites, np.flatnonzero(np.diff(counts.cumsum() // most)) + 1):
+            pairs = self._tree(rows).sparse_distance_matrix(
+                self._whole, radius, self.norm, output_type="ndarray"
+            )
+            yield np.stack([rows[pairs["i"]], pairs["j"]])
 
     def nearest(self, seeds: Integers, sites: Integers) -> tuple[Integers, Reals]:
-        gaps, owners = self._tree(seeds).query(self.coordinates[sites], p=self.norm)
+        gaps, owners = self._tree(seeds).query(
+            self.coordinates[sites], p=self.norm, workers=thread_count(64 * len(sites))
+        )
         return owners, self._arc(gaps)
 
     def spacing(self, sites: Integers) -> float:
@@ -120,17 +130,10 @@ class Paths:
         found = map(row, rows) if len(self.arcs.ends) < 10**5 else each(row, rows)
         return np.array(list(found)).reshape(len(rows), len(columns))
 
-    def within(self, rows: Integers, radius: float) -> Any:
-        if self.arcs.rates is not None:
-            return sparse.coo_array(self._dijkstra(rows, limit=radius) <= radius)
-        edges, shape = self._matrix.astype(bool), (len(rows), self.arcs.nodes)
-        balls = rim = sparse.csr_array(
-            (np.ones(len(rows), bool), (np.arange(len(rows)), rows)), shape
-        )
-        for _ in range(int(min(radius, self.diameter))):
-            rim = (rim @ edges) > balls
-            balls = balls + rim
-        return balls.tocoo()
+    def within(self, radius: float, most: int) -> Iterator[Integers]:
+        from .kernels.graphs.balls import pairs_within
+
+        return pairs_within(self.arcs, radius, most)
 
     def nearest(self, seeds: Integers, sites: Integers) -> tuple[Integers, Reals]:
         gaps, _, owners = self._dijkstra(seeds, min_only=True, return_predecessors=True)

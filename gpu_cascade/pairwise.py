@@ -1,6 +1,6 @@
 """Spaces that are known only by the distance between each pair of sites."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from hashlib import sha256
 from math import ceil
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .devices import CPU, free_memory, require_memory, to_widest, widest_float
+from .devices import CPU, free_memory, require_memory, send, to_widest, widest_float
 from .errors import real_number
 from .kernels import pick
 from .kernels.regions import Region
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _BLOCK = 2**24  # pairs of sites at a time; a space with no more keeps all its distances
 _KEPT_BLOCKS = 8  # of losses, once most of them have been needed
 _DENSE = 0.05  # the share of pairs from which it is faster to measure them all
+_PROBES = 6  # sites at which that share is looked at
 _NO_MASS = 1e-15
 
 
@@ -99,7 +100,7 @@ class MetricSpace(Space):
         if self.size**2 <= _BLOCK:
             sums = kernels.sums_within(fields.values, self._every(0, fields.values.device), radius)
         else:
-            sums = torch.cat(list(self._sums_by_block(fields.values, radius, kernels)), 1)
+            sums = self._sums_by_block(fields.values, radius, kernels)
         return sums if centres.size == self.size else centres.take(sums.unflatten(1, self.shape))
 
     def losses(self, masses: Tensor, power: int) -> Tensor:
@@ -128,19 +129,18 @@ class MetricSpace(Space):
         """Sites with no path between them count as a step further apart than any others."""
         return distances.clamp(max=self.diameter + 1) ** power
 
-    def _sums_by_block(self, fields: Tensor, radius: float, kernels: Kernels) -> Iterator[Tensor]:
-        is_dense = False
-        for rows in self._blocks(torch.arange(self.size, device=fields.device)):
-            if is_dense:
-                yield kernels.sums_within(fields, self._rows(rows), radius)
-                continue
-            pairs = self.metric.within(rows.numpy(force=True), radius)
-            centres, cells = (rows.new_tensor(side) for side in pairs.coords)
-            sums = fields.new_zeros(len(fields), len(rows))
-            for some in torch.arange(len(cells)).split(_BLOCK // len(fields) + 1):
-                sums = sums.index_add(1, centres[some], fields[:, cells[some]])
-            is_dense = pairs.nnz > _DENSE * len(rows) * self.size
-            yield sums
+    def _sums_by_block(self, fields: Tensor, radius: float, kernels: Kernels) -> Tensor:
+        every = torch.arange(self.size, device=fields.device)
+        if (self._measured(every[:: self.size // _PROBES + 1]) <= radius).float().mean() > _DENSE:
+            parts = (
+                kernels.sums_within(fields, self._rows(x), radius) for x in self._blocks(every)
+            )
+            return torch.cat(list(parts), 1)
+        sums = torch.zeros_like(fields)
+        for pairs in self.metric.within(radius, _BLOCK // (16 * len(fields)) + 1):
+            centres, cells = (send(side, fields.device) for side in pairs)
+            sums.index_add_(1, centres, fields.index_select(1, cells))
+        return sums
 
     def _blocks(self, rows: Tensor) -> Sequence[Tensor]:
         return rows.split(_BLOCK // self.size + 1)

@@ -66,6 +66,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_the_tracker_equals_brute_force(path, monkeypatch, name, block):
     monkeypatch.setattr(pairwise, "_BLOCK", block)
+    monkeypatch.setattr(pairwise, "_DENSE", 0.6)  # so that small balls are listed pair by pair
     space, distances = CASES[name][0](), CASES[name][1]
     random, count = np.random.default_rng(1), len(distances)
     prior = random.random(count) * (np.arange(count) % 9 > 0)

@@ -4,6 +4,7 @@ Near the likely source each site is its own cell, and further out cells grow wit
 the work after grouping does not depend on the number of sites.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from ..arrays import Integers, Reals
+from ..kernels.threads import each, thread_count
 from ..metrics import Metric
 
 _SCALE, _HOT = 8, 2  # from one size of cell to the next in a scan, and the cells kept at each
@@ -46,7 +48,8 @@ class Cells:
         """[rows, sites] -> [cells, rows]."""
         count = len(self.owners)
         members = sparse.csc_array((np.ones(count), self.owners, np.arange(count + 1)))
-        return np.stack([members @ field for field in fields], 1)
+        parts = (each if thread_count(fields.size) > 1 else map)(members.__matmul__, fields)
+        return np.stack(list(parts), 1)
 
     @cached_property
     def distances(self) -> Reals:
@@ -83,11 +86,18 @@ def around(metric: Metric, sites: Integers, foci: Integers, count: int, lots: Re
     return Cells(metric, sites, np.sort(np.argpartition(ranks * lots, count)[:count]))
 
 
-def hot_spots(metric: Metric, sites: Integers, curves: Any, lots: Reals) -> Integers:
-    """The places with the most evidence of arrival, among cells of each size in turn."""
-    found, size = [np.argsort(-curves.max(0))[:_HOT]], _SCALE
+def scales(metric: Metric, sites: Integers, lots: Reals) -> Iterator[Cells]:
+    """Even cells, ever larger."""
+    size = _SCALE
     while len(sites) > 10 * size and len(seeds := np.flatnonzero(lots * size < 1)):
-        evidence = Cells(metric, sites, seeds).sums(curves)[: len(seeds)].max(1)
-        found.append(seeds[np.argsort(-evidence)[:_HOT]])
+        yield Cells(metric, sites, seeds)
         size *= _SCALE
+
+
+def hot_spots(curves: Any, scales: Iterable[Cells]) -> Integers:
+    """The places with the most evidence of arrival: among sites, and among cells of each size."""
+    found = [np.argsort(-curves.max(0))[:_HOT]]
+    for cells in scales:
+        evidence = cells.sums(curves)[: len(cells.seeds)].max(1)
+        found.append(cells.seeds[np.argsort(-evidence)[:_HOT]])
     return np.concatenate(found)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Integers, Reals
-from .cells import Cells, around, hot_spots
+from .cells import Cells, around, hot_spots, scales
 from .families import Counts, LearntSignal
 from .fits import Case, Fit, choose_prefixes, come_by, fit_any_weather, fit_once, shaped
 from .grids import Axis, onset_axis, speed_axis
@@ -25,10 +25,11 @@ def search(guesses: list[Case], seed: int, report: Callable[[int], None]) -> Fit
     random, pilots = np.random.default_rng(seed), list[Fit]()
     lots, sample = random.random(len(guesses[0].sites)), guesses[0].series.sample(random)
     learnt: dict[Any, list[LearntSignal | GrowingCounts]] = {}
+    even = cache(lambda metric: list(scales(metric, guesses[0].sites, lots)))
     for case in guesses:
         if (key := (case.series, case.family)) not in learnt:
             learnt[key] = _rivals(case, sample)
-        pilots += [_pilot(replace(case, family=family), lots) for family in learnt[key]]
+        pilots += [_pilot(replace(case, family=x), even(case.metric), lots) for x in learnt[key]]
         report(1)
     fit = max(pilots, key=lambda each: each.evidence)
 
@@ -52,10 +53,9 @@ def search(guesses: list[Case], seed: int, report: Callable[[int], None]) -> Fit
     return fit
 
 
-def _pilot(case: Case, lots: Reals) -> Fit:
+def _pilot(case: Case, even: list[Cells], lots: Reals) -> Fit:
     curves, times = case.series.curves(case.stages), case.series.times
-    foci = hot_spots(case.metric, case.sites, curves, lots)
-    cells = around(case.metric, case.sites, foci, CELLS[0], lots)
+    cells = around(case.metric, case.sites, hot_spots(curves, even), CELLS[0], lots)
     reached = cells.sizes @ come_by(sums := cells.sums(curves), None)
     extent = cells.distances[np.isfinite(cells.distances)].max()
     first_signs = case.times[choose_prefixes(reached)[0] - 1]
