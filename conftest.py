@@ -11,6 +11,8 @@ ROOT = Path(__file__).parent
 # Numba's cache misses edits to helpers in other files, so each state of the kernels has its own.
 _kernels = b"".join(path.read_bytes() for path in sorted(ROOT.glob("gpu_cascade/kernels/**/*.py")))
 _cache = ROOT / ".pytest_cache" / "numba" / hashlib.sha256(_kernels).hexdigest()[:16]
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests of threads ask for more
 os.environ.setdefault("NUMBA_CACHE_DIR", str(_cache))
 
 settings.register_profile(

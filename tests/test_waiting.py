@@ -90,7 +90,8 @@ def test_an_update_waits_once(backend, device, signal, spike, periodic):
 
 def test_learnt_parameters_add_no_wait_and_are_still_checked(device):
     p1 = torch.nn.Parameter(torch.tensor(0.5, device=device))
-    tracker, frame = SourceTracker(Lattice(5), Bernoulli(0.1, p1)), torch.ones(5, device=device)
+    tracker = SourceTracker(Lattice(5), Bernoulli(0.1, p1), backend="torch")
+    frame = torch.ones(5, device=device)
     assert waits(lambda: tracker.update(frame), device) == 1
     p1.data.fill_(1.5)
     with pytest.raises(InputError, match="p1 must lie strictly between 0 and 1"):

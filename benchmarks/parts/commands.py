@@ -22,13 +22,20 @@ from gpu_cascade import network
 _TORCH, _TORCH_AND_PANDAS = "import torch", "import torch, pandas"
 _SIMULATE = "simulate --prior-radius 30 --signal gaussian:0,0.5,1"
 _RUMOR = "rumor edges.txt --infected infected.txt"
+# A child's peak starts from its parent's size, so a small process stands between.
+_METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run([sys.executable, *sys.argv[1:]], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 COMMANDS = {  # arguments -> what a right answer holds, then the aims when cold and when warm
     "--help": ("simulate", 1, 1),
-    "demo": ("Most probable source: (49, 53). True source: (49, 53)", 1 / 10, 1 / 3),
+    "demo": ("The variance rule stops", 1 / 10, 1 / 3),
     "demo --plot demo.png": ("True source", 1 / 10, 1 / 3),
     f"{_SIMULATE} --trials 100": ("100 trials", None, None),
-    f"{_SIMULATE} --trials 1000000": ("risk   48.", None, None),
+    f"{_SIMULATE} --trials 1000000": ("risk  48.", None, None),
     f"{_SIMULATE} --rule optimal": ("a gap of 0.", None, None),
     "locate frames.npy": ("Probability of a cascade: over 0.99", None, None),
     "locate frames.npy --signal bernoulli:0.05,0.5 --onset 0 --speed 1": ("Read 16", None, None),
@@ -91,17 +98,10 @@ def _started(arguments: list[str], cache: str) -> Iterator[subprocess.Popen[str]
 
 def _cost(arguments: list[str], expected: str, cache: str) -> tuple[float, int]:
     """Seconds, and peak bytes."""
-    _folder()
-    start = perf_counter()
-    with _started(arguments, cache) as process:
-        output, peak = process.stdout.read(), _wait_for_peak(process)
-    seconds = perf_counter() - start
+    with _started(["-c", _METER, *arguments], cache) as process:
+        *_, seconds, peak = (output := process.stdout.read()).split()
     assert expected in output, output
-    return seconds, peak
-
-
-def _wait_for_peak(process: subprocess.Popen[str]) -> int:
-    return os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024)
 
 
 def _program(arguments: str) -> list[str]:

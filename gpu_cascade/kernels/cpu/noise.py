@@ -16,7 +16,7 @@ from .simd.core import LANES, inline, kernel, routine
 assert BUNDLE == LANES
 
 _NORMAL, _BERNOULLI = int(Family.NORMAL), int(Family.BERNOULLI)
-_MEAN, _STD, _A, _B, _C = 0, 2, 4, 5, 6
+_MEAN, _STD, _A = 0, 2, 4
 scramble = inline(keys.scramble)
 
 
@@ -72,13 +72,14 @@ def _poisson_quantile(level: Any, rate: Any, limit: int) -> Any:
 @inline
 def _terms(terms: Any, inside: int, k: int) -> Any:
     mean, std = term(terms, _MEAN + inside, k), term(terms, _STD + inside, k)
-    return mean, std, term(terms, _A, k), term(terms, _B, k), term(terms, _C, k)
+    a = np.intp(_A)  # Numba would compile `term` again for each constant
+    return mean, std, term(terms, a, k), term(terms, a + 1, k), term(terms, a + 2, k)
 
 
 @inline
 def _transform(variates: Any, start: int, stop: int, inside: int, law: Any, out: Any) -> None:
     terms, family, limit = law
-    mean, std, a, b, c = _terms(terms, inside, 0)
+    mean, std, a, b, c = _terms(terms, inside, start)
     for k in range(start, stop, LANES):
         if terms.shape[1] > 1:
             mean, std, a, b, c = _terms(terms, inside, k)
@@ -111,7 +112,7 @@ def draw_field(key: int, source: Any, law: Any, layout: Any, variates: Any, out:
     time, radius, periods, runs, outline = layout
     variates = variates[first_aligned(variates) :]
     _fill(scramble(key + (time + 1) * GAMMA), len(out), law[1], variates)
-    _transform(variates, 0, len(out), 0, law, out)
+    _transform(variates, np.intp(0), len(out), np.intp(0), law, out)
     for i in _near(source[0] - outline[0, 0], radius, outline[1, 0], periods[0]):
         left = radius - _gap(outline[0, 0] + i, source[0], periods[0])
         for j in _near(source[1] - outline[0, 1], left, outline[1, 1], periods[1]):
@@ -124,7 +125,7 @@ def draw_field(key: int, source: Any, law: Any, layout: Any, variates: Any, out:
             for lap in range(-1, 2) if periods[2] else range(1):
                 centre = middle + lap * periods[2]
                 first, last = max(centre - reach, start), min(centre + reach + 1, stop)
-                _transform(variates, first, last, 1, law, out)
+                _transform(variates, first, last, np.intp(1), law, out)
 
 
 @kernel
