@@ -1,5 +1,6 @@
 """Options shared by the tests and the doctests."""
 
+import gc
 import hashlib
 import os
 from pathlib import Path
@@ -14,6 +15,8 @@ _cache = ROOT / ".pytest_cache" / "numba" / hashlib.sha256(_kernels).hexdigest()
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests of threads ask for more
 os.environ.setdefault("NUMBA_CACHE_DIR", str(_cache))
+
+gc.set_threshold(100_000)  # compiling makes many objects, and torch has many to search
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

@@ -46,6 +46,7 @@ def test_equals_the_oracle(path, shape, percent, periodic, dtype):
         *[((3, 70_000), 50), ((90_000, 2), 50), ((1, 900, 1), 7), ((600, 1, 301), 11)],
         *[((61, 67, 71), radius) for radius in (1, 3, 4, 13)],
         ((23, 19, 29), 40),
+        *[((3, 131, 127), 13), ((131, 2, 127), 9), ((131, 127, 5), 21)],
     ],
 )
 def test_large_fields_equal_an_fft_on_any_threads(path, threads, shape, radius):

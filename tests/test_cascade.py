@@ -46,6 +46,12 @@ def test_words_are_splitmix64():
         (Poisson(64, 30), stats.poisson(64), stats.poisson(30)),
         (Poisson(3, 1000), stats.poisson(3), stats.poisson(1000)),
         ((dist.Gamma(2.0, 1.0), dist.Exponential(2.0)), stats.gamma(2), stats.expon(scale=0.5)),
+        ((dist.Laplace(0.0, 2.0), dist.Cauchy(1.0, 3.0)), stats.laplace(0, 2), stats.cauchy(1, 3)),
+        (
+            (dist.LogNormal(0.0, 1.0), dist.Weibull(1.0, 3.0)),
+            stats.lognorm(1),
+            stats.weibull_min(3),
+        ),
     ],
 )
 def test_readings_follow_q0_outside_the_ball_and_q1_inside(path, signal, q0, q1):
