@@ -16,6 +16,8 @@ from .kernels.regions import Region
 from .kernels.specs import PEAK, TOTAL, VARIANCE, Domain, Fields, Quadratic
 from .space import Space
 
+_NO_GRADIENTS = (None,) * 4  # of the belief and of `how`
+
 
 def with_gradients(
     after: Belief, before: Tensor, statistic: Tensor, terms: Tensor, *how: Any
@@ -51,34 +53,25 @@ class _Absorbed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         (statistic, terms), (region, space, radius, backend) = ctx.saved_tensors, ctx.how
-        wanted, found = ctx.needs_input_grad, [gradient, *[None] * 6]
         if space.is_covered(radius):  # every source gains the same
-            found[1:3] = torch.zeros_like(statistic), torch.zeros_like(terms)
-            return tuple(found)
-        if not (wanted[1] or wanted[2]):
-            return tuple(found)
+            return gradient, torch.zeros_like(statistic), torch.zeros_like(terms), *_NO_GRADIENTS
         chosen = kernels.pick(backend, gradient.device, gradient, statistic, terms)
         whole, readings = Region.whole(space.shape), statistic.reshape(-1, space.size)
         fields = region.spread(gradient.to(readings.dtype), space.shape, 0).flatten(1)
         sums = space.ball_sums(Fields(fields, whole), whole, radius, chosen, rough=True)
 
-        def times(polynomial: Tensor) -> Tensor:
-            """Of the readings, with 0 for those that are missing."""
-            return sums * chosen.weigh(readings, Quadratic(polynomial, Domain.REAL))[0]
+        def times(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+            """By (a z + b) z + c, or by 0 where a reading is missing."""
+            quadratic = Quadratic(torch.stack([origin, a, b, c]), Domain.REAL)
+            return sums * chosen.weigh(readings, quadratic)[0]
 
-        slopes = times(terms.new_tensor(_DERIVATIVE) @ terms)
-        found[1] = slopes.view_as(statistic) if wanted[1] else None
-        if wanted[2]:
-            powers = (
-                torch.cat([terms[:1], row.expand(-1, terms.shape[1])])
-                for row in torch.eye(3).to(terms)[..., None]
-            )
-            parts = -slopes, *map(times, powers)
-            found[2] = torch.cat([part.sum_to_size(1, terms.shape[1]).to(terms) for part in parts])
-        return tuple(found)
-
-
-_DERIVATIVE = [[1, 0, 0, 0], [0, 0, 0, 0], [0, 2, 0, 0], [0, 0, 1, 0]]  # of origin, a, b and c
+        origin, a, b, _ = terms.unbind()
+        slopes, of_terms = times(zero := torch.zeros_like(a), a + a, b), None
+        if terms.requires_grad:
+            one = zero + 1
+            parts = -slopes, times(one, zero, zero), times(zero, one, zero), times(zero, zero, one)
+            of_terms = torch.cat([part.to(terms).sum_to_size(1, len(a)) for part in parts])
+        return gradient, slopes.view_as(statistic), of_terms, *_NO_GRADIENTS
 
 
 class _Moments(torch.autograd.Function):

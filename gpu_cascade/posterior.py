@@ -77,7 +77,12 @@ class Posterior:
     @lazy
     def log_probs(self) -> Tensor:
         """[*batch, *lattice]; -inf where the prior is zero."""
-        return self._spread(self._packed_log_probs().to(self.dtype), -inf)
+        values, table = self.belief.weights.values, self.belief.table
+        if values.requires_grad:  # the backward pass of one operation is quicker
+            logs = values.log_softmax(1)
+        else:
+            logs = values - table[:, PEAK, None] - table[:, TOTAL, None].log()
+        return self._spread(logs.to(self.dtype), -inf)
 
     @lazy
     def probs(self) -> Tensor:
@@ -194,10 +199,6 @@ class Posterior:
     @property
     def _kernels(self) -> Kernels:
         return kernels.pick(self.backend, self.device, self.belief.weights.values)
-
-    def _packed_log_probs(self) -> Tensor:
-        table = self.belief.table
-        return self.belief.weights.values - table[:, PEAK, None] - table[:, TOTAL, None].log()
 
     def _spread(self, values: Tensor, fill: float) -> Tensor:
         shape = self.space.shape

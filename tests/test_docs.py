@@ -102,10 +102,10 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_notebooks_are_saved_with_their_pictures_and_no_complaints(path):
+@pytest.mark.parametrize("file", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda file: file.stem)
+def test_notebooks_are_saved_with_their_pictures_and_no_complaints(file):
     outputs = [
-        x for cell in json.loads(path.read_bytes())["cells"] for x in cell.get("outputs", ())
+        x for cell in json.loads(file.read_bytes())["cells"] for x in cell.get("outputs", ())
     ]
     assert any("image/png" in output.get("data", ()) for output in outputs)
     assert not any("ename" in output or output.get("name") == "stderr" for output in outputs)

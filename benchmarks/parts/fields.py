@@ -228,6 +228,9 @@ def ball_sums() -> Part:
 def trackers() -> Part:
     odd = _with("float64", "transposed", "torus", "Bernoulli", "Poisson", "30% missing")
     yield from _part("update", updating, USUAL + THIN + odd)
+    yield from _part(
+        'update, backend="torch"', partial(updating, backend="torch"), [Field((211, 193), 17, 11)]
+    )
     streams = [Field((37, 41), 1, 7), Field((37, 41), 61, 7), Field((409, 397), 3, 13)]
     streams += [Field((29, 23, 31), 7, 5), Field((67, 59), 19, 9, ("float64", "torus"))]
     yield from _part("frames and backward pass", training, streams)

@@ -174,7 +174,9 @@ def comparing(experiment: Experiment) -> Row:
 
 
 def monte_carlos() -> Part:
-    return ((f"monte_carlo: {each}", partial(simulating, each)) for each in USUAL + ODD)
+    yield from ((f"monte_carlo: {each}", partial(simulating, each)) for each in USUAL + ODD)
+    plain = gaussian((97, 89), 23, 0.5, 1009)
+    yield f'monte_carlo, backend="torch": {plain}', partial(simulating, plain, backend="torch")
 
 
 def rules() -> Part:
