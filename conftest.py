@@ -5,6 +5,7 @@ import hashlib
 import os
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parent
@@ -29,6 +30,14 @@ def pytest_configure(config):
         os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow") and config.getoption("--device") == "cpu":
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip(reason="needs --slow"))
+
+
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also the longest tests; implied on a GPU")
     parser.addoption("--device", default="cpu", help="where the torch and Triton paths are tested")
     parser.addoption("--data", type=Path, help="--data=FOLDER of real data, for the tests on it")

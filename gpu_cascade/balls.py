@@ -97,7 +97,9 @@ class _BallSum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return _route(gradient, *ctx.options), None, None, None, None
+        *options, backend = ctx.options
+        backend = "torch" if kernels.is_vectorised(gradient) else backend
+        return _route(gradient, *options, backend), None, None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:

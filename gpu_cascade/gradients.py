@@ -13,20 +13,23 @@ from . import kernels
 from .belief import Belief
 from .kernels import Backend
 from .kernels.regions import Region
-from .kernels.specs import PEAK, TOTAL, VARIANCE, Domain, Fields, Quadratic
+from .kernels.specs import TOTAL, VARIANCE, Domain, Fields, Quadratic
 from .space import Space
 
 _NO_GRADIENTS = (None,) * 4  # of the belief and of `how`
 
 
 def with_gradients(
-    after: Belief, before: Tensor, statistic: Tensor, terms: Tensor, *how: Any
+    after: Belief,
+    before: Tensor,
+    statistic: Tensor,
+    terms: Tensor,
+    space: Space,
+    radius: Any,
+    backend: Backend,
 ) -> Belief:
-    """`after`, as a function of the log weights before it, a frame's statistic and a quadratic.
-
-    `how` is the space, the radius and the backend.
-    """
-    region = after.weights.region
+    """`after`, as a function of the log weights before it, a frame's statistic and its terms."""
+    region, how = after.weights.region, (space, radius, backend)
     kept = statistic if statistic.requires_grad else statistic.clone()  # its array may be reused
     fine = _Absorbed.apply(before, kept, terms, after, *how)  # type: ignore[no-untyped-call]
     values = fine if after.coarse is None else fine + after.coarse
@@ -55,9 +58,16 @@ class _Absorbed(torch.autograd.Function):
         (statistic, terms), (region, space, radius, backend) = ctx.saved_tensors, ctx.how
         if space.is_covered(radius):  # every source gains the same
             return gradient, torch.zeros_like(statistic), torch.zeros_like(terms), *_NO_GRADIENTS
+        if kernels.is_vectorised(gradient):
+            backend = "torch"
         chosen = kernels.pick(backend, gradient.device, gradient, statistic, terms)
-        whole, readings = Region.whole(space.shape), statistic.reshape(-1, space.size)
-        fields = region.spread(gradient.to(readings.dtype), space.shape, 0).flatten(1)
+        # A wild reading would multiply the rounding of a sum into the gradient of the terms.
+        dtype, whole = (
+            (terms if terms.requires_grad else statistic).dtype,
+            Region.whole(space.shape),
+        )
+        readings = statistic.reshape(-1, space.size).to(dtype)
+        fields = region.spread(gradient.to(dtype), space.shape, 0).reshape(-1, space.size)
         sums = space.ball_sums(Fields(fields, whole), whole, radius, chosen, rough=True)
 
         def times(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -70,7 +80,7 @@ class _Absorbed(torch.autograd.Function):
         if terms.requires_grad:
             one = zero + 1
             parts = -slopes, times(one, zero, zero), times(zero, one, zero), times(zero, zero, one)
-            of_terms = torch.cat([part.to(terms).sum_to_size(1, len(a)) for part in parts])
+            of_terms = torch.cat([part.sum_to_size(1, len(a)) for part in parts])
         return gradient, slopes.view_as(statistic), of_terms, *_NO_GRADIENTS
 
 
@@ -86,12 +96,12 @@ class _Moments(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         (values, table), box = ctx.saved_tensors, ctx.region.box
-        spread = gradient[:, VARIANCE, None]
-        slopes = gradient[:, TOTAL] * table[:, TOTAL] - spread[:, 0] * table[:, VARIANCE]
+        of_variance, slopes = gradient[:, VARIANCE, None], table.new_zeros(len(table))
         for number, axis in enumerate(box):
             column = number - len(box)
             gaps = torch.arange(axis.start, axis.stop, device=table.device) - table[:, column, None]
-            along = (gradient[:, column, None] + spread * gaps) * gaps
-            slopes = slopes[..., None] + along.view(len(table), *[1] * number, -1)
-        probs = (values - (table[:, PEAK, None].detach() + table[:, TOTAL, None].log())).exp()
-        return probs * ctx.region.pack(slopes), None
+            along = (gradient[:, column, None] + of_variance * gaps) * gaps
+            slopes = slopes[..., None] + along.reshape(len(table), *[1] * number, -1)
+        probs, slopes = values.softmax(1), ctx.region.pack(slopes)
+        of_total = gradient[:, TOTAL, None] * table[:, TOTAL, None]
+        return probs * (slopes + (of_total - (probs * slopes).sum(1, keepdim=True))), None

@@ -1,5 +1,6 @@
 """The posterior on a graph, on scattered sites, or under round fronts. Its estimates are sites."""
 
+import torch
 from torch import Tensor
 
 from .errors import InputError, real_number
@@ -12,6 +13,8 @@ from .shells import Shell
 from .space import Objective, Space
 from .spaces import RoundLattice
 from .summaries import TIE
+
+_FLOAT32_TIE = 1e-4  # in sites, above the rounding of a mean
 
 
 class MetricPosterior(Posterior):
@@ -39,7 +42,7 @@ class MetricPosterior(Posterior):
 
     def estimate(self, objective: Objective | None = None) -> Tensor:
         """A site with the least expected loss."""
-        return self._central if self._is_squared(objective) else self.median
+        return self._central.clone() if self._is_squared(objective) else self.median
 
     def expected_loss(self, objective: Objective | None = None, at: Tensor | None = None) -> Tensor:
         if at is None:
@@ -104,7 +107,8 @@ class RoundPosterior(MetricPosterior):
 
     @lazy
     def _central(self) -> Tensor:
-        return (self._mean.detach() - (0.5 + TIE)).ceil().long().view(*self.batch_shape, -1)
+        tie = TIE if self.dtype == torch.float64 else _FLOAT32_TIE
+        return (self._mean.detach() - (0.5 + tie)).ceil().long().view(*self.batch_shape, -1)
 
     @lazy
     def _mean(self) -> Tensor:

@@ -33,6 +33,7 @@ class Marginal(NamedTuple):
         probs, period, places = self.probs, self.period, self._places()
         moved, moment = ordered_cumsum(probs), ordered_cumsum(probs * places)
         means = moment[:, -1:].add(moved, alpha=period)
+        # The variance at each cut, less what all cuts share, over twice the period.
         spreads = moment.add(moved, alpha=period / 2).addcmul_(means, means, value=-0.5 / period)
         cut = spreads.argmin(1, keepdim=True)
         mean = means.gather(1, cut)

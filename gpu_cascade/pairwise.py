@@ -36,7 +36,7 @@ class MetricSpace(Space):
     def __init__(self, shape: tuple[int, ...], arrays: Iterable[Any]) -> None:
         self.shape, self._arrays = shape, arrays
         self._sizes: dict[float, Tensor] = {}
-        self._kept: dict[tuple[int, torch.device], Tensor] = {}  # by power; 0 for the distances
+        self._kept: dict[tuple[int | None, torch.device], Tensor] = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.size:,} sites)"
@@ -80,7 +80,8 @@ class MetricSpace(Space):
             sums = torch.full((1, self.size), radius >= 0, dtype=torch.float64, device=CPU)
             if radius >= 0:
                 sums = self.whole_ball_sums(sums, radius, pick("torch", CPU))
-            self._sizes = dict(list(self._sizes.items())[-_BLOCK // self.size :])
+            if len(self._sizes) > _BLOCK // self.size:
+                del self._sizes[next(iter(self._sizes))]  # the oldest
             self._sizes[radius] = sums.round().long().view(self.shape)
         return self._sizes[radius]
 
@@ -98,7 +99,9 @@ class MetricSpace(Space):
         self, fields: Fields, centres: Region, radius: Any, kernels: Kernels, **precision: Any
     ) -> Tensor:
         if self.size**2 <= _BLOCK:
-            sums = kernels.sums_within(fields.values, self._every(0, fields.values.device), radius)
+            sums = kernels.sums_within(
+                fields.values, self._every(None, fields.values.device), radius
+            )
         else:
             sums = self._sums_by_block(fields.values, radius, kernels)
         return sums if centres.size == self.size else centres.take(sums.unflatten(1, self.shape))
@@ -146,14 +149,16 @@ class MetricSpace(Space):
         return rows.split(_BLOCK // self.size + 1)
 
     def _rows(self, rows: Tensor) -> Tensor:
-        return self._every(0, rows.device)[rows] if self.size**2 <= _BLOCK else self._measured(rows)
+        return (
+            self._every(None, rows.device)[rows] if self.size**2 <= _BLOCK else self._measured(rows)
+        )
 
     def _measured(self, rows: Tensor) -> Tensor:
         distances = self.metric.between(rows.numpy(force=True), np.arange(self.size))
         return to_widest(torch.from_numpy(distances), rows.device)
 
-    def _every(self, power: int, device: torch.device) -> Tensor:
-        """[sites, sites]: the losses to a power, or for 0 the distances."""
+    def _every(self, power: int | None, device: torch.device) -> Tensor:
+        """[sites, sites]: the losses to a power, or for None the distances."""
         if (power, device) not in self._kept:
             with torch.inference_mode(False), torch._C._DisableFuncTorch():
                 every = torch.empty(self.size, self.size, dtype=widest_float(device), device=device)

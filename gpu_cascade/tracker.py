@@ -81,16 +81,16 @@ class SourceTracker:
             frame = to_widest(frame, device) if frame.element_size() > 2 else frame.float()
 
         statistic, quadratic = signal.statistic(frame), signal.quadratic(space.shape, device)
-        inputs, reading = (belief.fine, statistic, quadratic.terms), (frame, statistic, quadratic)
-        if (is_bare := kernels.is_bare(*inputs)) or not kernels.is_ordinary(*inputs):
-            chosen = kernels.pick(self.backend if is_bare else "torch", device)
-            after = self._absorb(belief, *reading, clock.radius, dtype, chosen)
-        else:
+        inputs = belief.fine, statistic, quadratic.terms
+        absorb = partial(self._absorb, belief, frame, statistic, quadratic, clock.radius, dtype)
+        if kernels.is_bare(*inputs):
+            after = absorb(kernels.pick(self.backend, device))
+        elif kernels.is_ordinary(*inputs):
             with torch.no_grad():
-                after = self._absorb(
-                    belief, *reading, clock.radius, dtype, kernels.pick(self.backend, device)
-                )
+                after = absorb(kernels.pick(self.backend, device))
             after = with_gradients(after, *inputs, space, clock.radius, self.backend)
+        else:  # tracing, forward mode and `torch.func` must see every operation
+            after = absorb(kernels.pick("torch", device))
         return self._settle(after, batch, clock, dtype)
 
     def _absorb(

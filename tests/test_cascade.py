@@ -61,6 +61,15 @@ def test_readings_follow_q0_outside_the_ball_and_q1_inside(path, signal, q0, q1)
     assert_follows(frame[affected], q1)
 
 
+def test_a_subclass_is_not_drawn_from_its_parents_quantiles():
+    class Delayed(dist.Exponential):
+        def rsample(self, shape=()):
+            return super().rsample(shape) + 5
+
+    frame = Cascade(Lattice(99), (Delayed(1.0), Delayed(2.0)), [9]).frame(3)
+    assert frame.min() >= 5
+
+
 def test_per_site_parameters_reach_their_sites(path):
     rates = np.linspace(0.5, 9, 35).reshape(5, 7)
     run = cascade(path, Lattice((5, 7)), Poisson(rates, 3 * rates), [(2, 2)] * 4000)

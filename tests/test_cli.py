@@ -299,12 +299,14 @@ def test_reproduce_the_collapse(run):
     assert (table[table.time > table.theory + 2].q90 < 0.02).all()
 
 
+@pytest.mark.slow
 def test_reproduce_the_ordering(run):
     table = reproduced(run, "ordering").set_index("rule")
     assert table.in_order.min() > 0.98
     assert table.risk.idxmin() == "T_opt"
 
 
+@pytest.mark.slow
 def test_reproduce_the_scaling(run):
     table = reproduced(run, "scaling").query("sites > 5000")
     assert (table.t_plus / table.theory).between(1, 1.5).all()

@@ -248,6 +248,7 @@ def test_the_real_malformed_file_is_refused(data, run):
 @pytest.mark.parametrize(
     ("name", "rows"), [("tree-table", 9), ("fig2", 45), ("table1", 16), ("fig3", 32)]
 )
+@pytest.mark.slow
 def test_reproduce_gives_a_table_and_a_figure(run, monkeypatch, name, rows):
     for constant, value in (
         ("_TREE_SIZE", 12),

@@ -156,6 +156,7 @@ def test_the_answer_depends_on_the_seed_and_not_on_threads(threads):
 
 
 @pytest.mark.parametrize("sampling", [Sampling(sweeps=1500, chains=16), Sampling(sweeps=24)])
+@pytest.mark.slow
 def test_sets_cover_even_when_the_budget_ends_first(sampling):
     graph = nx.connected_watts_strogatz_graph(400, 4, 0.1, seed=0)
     means = network.monte_carlo(graph, 100, sampling=sampling, trials=200).summary()

@@ -36,6 +36,7 @@ def ran(folder, name):
     return [list(map(int, (folder / f"{name}-{k}.txt").read_text().split())) for k in (0, 1)]
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_trials_of_one_and_resume_a_killed_run(python, tmp_path):
     python(rank_jobs.__file__, "die", tmp_path, status=-signal.SIGKILL)
     assert len(list(tmp_path.glob("killed/*.partial"))) == 1
@@ -49,11 +50,13 @@ def test_two_ranks_give_the_trials_of_one_and_resume_a_killed_run(python, tmp_pa
     assert not list(tmp_path.glob("killed/*.partial"))
 
 
+@pytest.mark.slow
 def test_ranks_that_torchrun_restarts_go_on_from_their_checkpoint(python, tmp_path):
     python(*TWO_RANKS, "--max-restarts=1", rank_jobs.__file__, "survive_a_restart", tmp_path)
     assert 0 < sum(map(len, ran(tmp_path, "killed"))) <= rank_jobs.TRIALS - 700
 
 
+@pytest.mark.slow
 def test_the_command_answers_once(python, device):
     options = f"--shape 201 --signal gaussian:0,2 --trials 500 --device {device.type} --json"
     output = python(*TWO_RANKS, "-m", "gpu_cascade", "--", "simulate", *options.split())

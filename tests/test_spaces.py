@@ -151,6 +151,12 @@ def test_a_grid_graph_gives_the_lattices_answers(path):
     assert (one.cost - other.cost).abs().gt(1e-3).float().mean() < 0.02  # rounding may tip a stop
 
 
+def test_a_round_estimate_is_the_first_that_ties_and_is_the_callers_own():
+    found = SourceTracker(RoundLattice(6), Gaussian()).update(torch.tensor([0.0, 1, 2, 2, 1, 0]))
+    assert found.estimate().add_(5).tolist() == [7]
+    assert found.variance == pytest.approx(found.probs @ (torch.arange(6.0) - 2).square())
+
+
 def test_the_mean_of_sites_is_in_their_coordinates():
     frame = torch.tensor([0.0, 0, -99])
     across = Sites([[10, 179], [10, -179], [0, 0]], lat_lon=True)

@@ -116,6 +116,7 @@ def test_the_fitted_rule_is_within_1_percent_and_its_bound_is_below_the_optimum(
 
 @pytest.mark.parametrize("name", TINY)
 @pytest.mark.parametrize("scale", [0, 3])
+@pytest.mark.slow
 def test_the_bound_is_valid_however_bad_the_rule(name, scale):
     exact, model, costs, horizon = tiny(name)
     fitted, least = fit_optimal(**model, **costs, horizon=horizon, paths=3000), exact.optimal()[0]

@@ -1,6 +1,7 @@
 import copy
 import io
 import math
+from functools import partial
 
 import numpy as np
 import oracle
@@ -9,8 +10,18 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from torch import distributions as dist
 
-from gpu_cascade import Bernoulli, Gaussian, InputError, Lattice, LogRatio, Poisson, SourceTracker
+from gpu_cascade import (
+    Bernoulli,
+    Gaussian,
+    InputError,
+    Lattice,
+    LogRatio,
+    Poisson,
+    SourceTracker,
+    ball_sum,
+)
 
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-3}
 DTYPES = pytest.mark.parametrize("dtype", TOLERANCE)
@@ -409,6 +420,40 @@ def test_gradients_equal_those_of_dense_matrices(path, shape, periodic, dtype, e
     )
     for one, other in zip(found, expected, strict=True):
         assert (one - other).abs().max() <= error * other.abs().max()
+
+
+def test_a_wild_reading_leaves_the_gradient_of_a_parameter_intact():
+    def gradient(dtype):
+        mean, frame = torch.tensor(0.5, requires_grad=True), noise(9, 11).float().to(dtype)
+        frame[4, 5] = 1e9
+        found = SourceTracker(Lattice((9, 11)), Gaussian(0, mean)).update(frame, time=3)
+        return torch.autograd.grad(found.variance + found.log_probs[4, 4], mean)[0].item()
+
+    assert gradient(torch.float32) == pytest.approx(gradient(torch.float64), rel=1e-3)
+
+
+def test_learnt_distributions_do_not_keep_a_reused_array():
+    def gradient(hand_over):
+        rate, array = torch.tensor(2.0, requires_grad=True), np.empty(9)
+        tracker = SourceTracker(Lattice(9), (dist.Exponential(1.0), dist.Exponential(rate)))
+        for seed in range(3):
+            array[:] = noise(9, seed=seed).exp()
+            posterior = tracker.update(hand_over(array))
+        return torch.autograd.grad(posterior.variance, rate)
+
+    assert gradient(lambda array: array) == gradient(np.copy)
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_vectorised_jacobians(periodic):
+    space = Lattice((4, 5), periodic)
+
+    def outputs(frame):
+        found = SourceTracker(space, Gaussian(), space.ball((1, 1), 2)).update(frame, time=2)
+        return found.mean, found.probs, ball_sum(frame, 2, periodic=periodic)
+
+    jacobian = partial(torch.autograd.functional.jacobian, outputs, noise(4, 5))
+    torch.testing.assert_close(jacobian(vectorize=True), jacobian())
 
 
 def test_second_derivatives_and_a_reused_array():

@@ -259,6 +259,7 @@ def test_it_draws_the_numbers_of_the_plain_path(triton, space, signal):
         (Lattice((9, 11, 10)), Bernoulli(0.3, 0.6), VarianceRule(0.3), (4, 1, 5)),
     ],
 )
+@pytest.mark.slow
 def test_monte_carlo_repeats_the_plain_paths_trials(triton, space, signal, rule, centre):
     def run(backend, device, **options):
         prior = centre and space.ball(centre, 7 if space.ndim == 2 else 3)
@@ -293,6 +294,7 @@ def test_gradients_are_those_of_the_plain_path(triton):
 
 
 @pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.slow
 def test_every_kernel_compiles_and_never_for_a_radius_or_batch_size(capability):
     compiling = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
     script = Path(__file__).with_name("compile_kernels.py")

@@ -72,6 +72,7 @@ def read_edge_list(
 def _slips(nodes: list[str]) -> dict[str, list[str]]:
     """The names that are surely no nodes, by complaint. Doubtful ones get a note."""
     words = list(filterfalse(str.isdecimal, nodes))
+    # One pass over many names leaves few to tell apart.
     odd = list(
         filter(re.compile("|".join([_MISSING, _DECIMAL, _BRACKET, ""]), re.I).fullmatch, words)
     )
@@ -79,7 +80,7 @@ def _slips(nodes: list[str]) -> dict[str, list[str]]:
         [word for word in odd if re.fullmatch(pattern, word, re.I)]
         for pattern in (_MISSING, _DECIMAL, _BRACKET)
     )
-    is_numbered, numbers = 4 * len(words) < len(nodes), set(nodes if decimals else ())
+    is_numbered, names = 4 * len(words) < len(nodes), set(nodes if decimals else ())
     if missing and not is_numbered:
         note(f"{missing[0]!r} is read as the name of a node")
     if len(set(map(str.casefold, words))) < len(words):
@@ -89,7 +90,7 @@ def _slips(nodes: list[str]) -> dict[str, list[str]]:
         "is empty, so the edge has one end": [word for word in odd if not word],
         "is not the number of a node": missing if is_numbered else [],
         "is a node that is also written without decimals": [
-            word for word in decimals if word.partition(".")[0] in numbers
+            word for word in decimals if word.partition(".")[0] in names
         ],
         "has an odd bracket; put such names in quotes": brackets,
     }

@@ -36,6 +36,11 @@ def is_transforming() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def is_vectorised(gradient: Tensor) -> bool:
+    """Whether it stands for a batch, as in `jacobian(vectorize=True)`, which is not `vmap`."""
+    return torch._C._functorch.is_legacy_batchedtensor(gradient)
+
+
 def is_ordinary(*tensors: Tensor) -> bool:
     """Whether torch wants at most a backward pass through operations on tensors."""
     is_plain = all(type(tensor) in _ORDINARY for tensor in tensors)

@@ -155,7 +155,7 @@ class Region:
 
     def pack(self, values: Tensor) -> Tensor:
         """[fields, *box] -> [fields, size]."""
-        flat = values.flatten(1)
+        flat = values.reshape(values.shape[0], prod(self.shape))
         return flat if self.is_box else flat.index_select(1, self.table("index", values.device))
 
     def unpack(self, values: Tensor, fill: float) -> Tensor:
@@ -163,7 +163,7 @@ class Region:
         if not self.is_box:
             empty = values.new_full((len(values), prod(self.shape)), fill)
             values = empty.index_copy(1, self.table("index", values.device).long(), values)
-        return values.unflatten(1, self.shape)
+        return values.reshape(values.shape[0], *self.shape)
 
     def take(self, values: Tensor) -> Tensor:
         """[fields, *lattice] -> [fields, size]."""

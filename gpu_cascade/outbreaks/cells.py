@@ -48,7 +48,9 @@ class Cells:
         """[rows, sites] -> [cells, rows]."""
         count = len(self.owners)
         members = sparse.csc_array((np.ones(count), self.owners, np.arange(count + 1)))
-        parts = (each if thread_count(fields.size) > 1 else map)(members.__matmul__, fields)
+        parts: Iterable[Any] = (each if thread_count(fields.size) > 1 else map)(
+            members.__matmul__, fields
+        )
         return np.stack(list(parts), 1)
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,12 @@ def search(guesses: list[Case], seed: int, report: Callable[[int], None]) -> Fit
     random, pilots = np.random.default_rng(seed), list[Fit]()
     lots, sample = random.random(len(guesses[0].sites)), guesses[0].series.sample(random)
     learnt: dict[Any, list[LearntSignal | GrowingCounts]] = {}
-    even = cache(lambda metric: list(scales(metric, guesses[0].sites, lots)))
+    metrics = {case.metric for case in guesses}
+    even = {metric: list(scales(metric, guesses[0].sites, lots)) for metric in metrics}
     for case in guesses:
         if (key := (case.series, case.family)) not in learnt:
             learnt[key] = _rivals(case, sample)
-        pilots += [_pilot(replace(case, family=x), even(case.metric), lots) for x in learnt[key]]
+        pilots += [_pilot(replace(case, family=x), even[case.metric], lots) for x in learnt[key]]
         report(1)
     fit = max(pilots, key=lambda each: each.evidence)
 

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..devices import CPU, may_hold, to_widest
 from ..errors import InputError
+from ..kernels import is_bare
 from .base import Signal, by_generator
 
 _PROBES, _ROUNDING = 4096, 1e-12
@@ -71,11 +72,17 @@ def _sample(distribution: Distribution, shape: Any, generator: torch.Generator) 
 
 
 def _has_quantiles(distribution: Distribution) -> bool:
+    """A user's subclass may inherit an `icdf` that is not that of its own law."""
+    parts = distribution, getattr(distribution, "base_dist", distribution)
+    if distribution.event_shape or not all(type(x).__module__.startswith("torch.") for x in parts):
+        return False
     try:
-        distribution.icdf(torch.tensor(0.5, dtype=torch.float64, device=CPU))
+        distribution.icdf(
+            torch.full(distribution.batch_shape, 0.5, dtype=torch.float64, device=CPU)
+        )
     except NotImplementedError:
         return False
-    return not distribution.event_shape
+    return True
 
 
 class Distributions(Signal):
@@ -126,6 +133,8 @@ class Distributions(Signal):
     def statistic(self, readings: Tensor) -> Tensor:
         q0, q1 = _moved(self.q0, readings.device), _moved(self.q1, readings.device)
         values = to_widest(readings, readings.device)
+        if not is_bare(*self.learnt):  # autograd keeps the values, and their array may be reused
+            values = values.clone()
         missing, unusable = self._by_site(values.isnan()), self._by_site(~(values.abs() < inf))
         for support in dict.fromkeys(q.support for q in (q0, q1)):
             if support is not None and support is not constraints.real:

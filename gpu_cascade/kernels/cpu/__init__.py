@@ -121,7 +121,8 @@ def ball_sum(
     elif job.plan.cancels:
         found = share(-(-values.size // LANES), values.size // 2, readings.magnitudes, values)
         largest, smallest, faintest = zip(*found, strict=True)
-        extremes = max(largest), (rough and max(largest)) or min(smallest), min(faintest)
+        least = max(largest) if rough and any(largest) else min(smallest)
+        extremes = max(largest), least, min(faintest)
         places = digits.for_any_field(job.plan, balls.radius, dtype, *extremes)
     if places is None:
         return plain.ball_sum(fields, balls, rough=rough)
@@ -157,9 +158,8 @@ def update(
     values, centres = _array(frames).reshape(-1, prod(balls.shape)), weights.region
     count, cells = values.shape
     work = 2 * _sum_work(balls.shape, count)
-    if cells > (
-        _UNSHARED_CELLS if count < thread_count(work) else _CACHED_CELLS
-    ) or not plans.suits(balls):
+    most = _UNSHARED_CELLS if count < thread_count(work) else _CACHED_CELLS
+    if cells > most or not plans.suits(balls):
         return None
     plan = plans.plan(balls, 1, True)
     after = aligned((count, centres.size), np.float64), np.empty((count, COLUMNS))

@@ -108,7 +108,7 @@ def stencil(strides: Sequence[int], offsets: Sequence[range], radius: int) -> Fi
                 for rest in [size - abs(k)]
                 for tap in shared(axis + 1, rest)
             ]
-        if size < 2 or len(strides) == 1:
+        if size < 2:
             return [Tap(0, size - k, 1) for k in steps]
         middle = [tap._replace(delay=tap.delay + 1) for tap in shared(axis, size - 1)]
         return middle + [Tap(0, size - k, 1) for k in steps if abs(k) == size]
@@ -123,9 +123,13 @@ def stencil(strides: Sequence[int], offsets: Sequence[range], radius: int) -> Fi
 
 
 def diamonds(
-    row: int, column: int, radius: int, stride: int = 0, steps: range = range(1)
+    row: int, column: int, radius: int, stack: tuple[int, range] = (0, range(1))
 ) -> Filter:
-    """A whole 2-D ball, or a thin stack of them: two taps on the cone sum at each corner."""
+    """A whole 2-D ball: a pair of taps on the cone sum at each of its four corners.
+
+    `stack` is the stride and the steps of a third axis, along which the diamonds shrink.
+    """
+    stride, steps = stack
     result = Filter(radius * row + steps[-1] * stride)
     cones, taps = result.cone_sum(row, column), []
     for step in steps:

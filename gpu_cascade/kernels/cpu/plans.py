@@ -62,37 +62,19 @@ def suits(balls: Balls) -> bool:
 def plan(balls: Balls, strips: int, exact: bool) -> Plan:
     """The plan that sums one field as up to `strips` independent parts, in integers if `exact`."""
     radius, every = balls.radius, range(len(balls.shape))
-    offsets = [balls.offsets(axis) for axis in every]
     axes = [axis for axis in every if balls.shape[axis] > 1] or [0]
-    whole = [range(-radius, radius + 1) if axis in axes else offsets[axis] for axis in every]
-
-    is_line = len(axes) == 1 and not exact
-    cancels = radius > _STENCIL_RADIUS - (exact and len(axes) < 3) or bool(balls.squared)
-    cancels, thin = cancels and not is_line, min(axes, key=lambda axis: len(offsets[axis]))
-    is_stack = len(axes) == 3 and len(offsets[thin]) <= _MOST_SHEETS < 2 * radius + 1
-    whole[thin] = offsets[thin] if is_stack else whole[thin]
-    if cancels and not balls.squared and _whole_balls_serve(balls, offsets, whole):
-        offsets = whole
+    if len(axes) == 1 and not exact:
+        cancels = False
+    else:
+        cancels = bool(balls.squared) or radius > _STENCIL_RADIUS - (exact and len(axes) < 3)
+    offsets = [balls.offsets(axis) for axis in every]
+    if cancels and not balls.squared:
+        offsets = _let_out(balls, offsets, axes)
     shape = balls.padded(offsets)
     if shape[-1] > 4 * LANES:  # with rows of whole cache lines, taps straight above split none
         shape[-1] += -shape[-1] % (LANES // 2)
     strides = raster_strides(shape)
-    steps = [strides[axis] for axis in axes], [offsets[axis] for axis in axes]
-    if is_line:
-        chosen = filters.line(offsets[thin])
-    elif balls.squared:
-        chosen = filters.round_ball(*steps, balls.squared)
-    elif not cancels:
-        chosen = filters.stencil(*steps, radius)
-    elif offsets == whole and len(axes) == 2:
-        chosen = filters.diamonds(steps[0][0], steps[0][1], radius)
-    elif offsets == whole and is_stack:
-        row, column = (strides[axis] for axis in axes if axis != thin)
-        chosen = filters.diamonds(row, column, radius, strides[thin], offsets[thin])
-    elif offsets == whole and len(axes) == 3:
-        chosen = filters.octahedron(strides[0], strides[1], radius)
-    else:
-        chosen = filters.clipped_ball(*steps, radius)
+    chosen = _filter(balls, [strides[k] for k in axes], [offsets[k] for k in axes], cancels)
 
     stages, scratch = _pack(chosen)
     parts = _split(balls, axes[0], strips)
@@ -101,18 +83,43 @@ def plan(balls: Balls, strips: int, exact: bool) -> Plan:
     return Plan(stages, np.array(placed, VIEW), *sizes, cancels)
 
 
+def _filter(
+    balls: Balls, strides: list[int], offsets: list[range], cancels: bool
+) -> filters.Filter:
+    radius, ndim = balls.radius, len(strides)
+    if not cancels:
+        return filters.line(offsets[0]) if ndim == 1 else filters.stencil(strides, offsets, radius)
+    if balls.squared:
+        return filters.round_ball(strides, offsets, balls.squared)
+    axes = list(zip(strides, offsets, strict=True))
+    whole = [stride for stride, steps in axes if len(steps) == 2 * radius + 1]
+    thin = [(stride, steps) for stride, steps in axes if stride not in whole]
+    if len(whole) == 3:
+        return filters.octahedron(whole[0], whole[1], radius)
+    if len(whole) == 2 and all(len(steps) <= _MOST_SHEETS for _, steps in thin):
+        return filters.diamonds(whole[0], whole[1], radius, *thin)
+    return filters.clipped_ball(strides, offsets, radius)
+
+
+def _let_out(balls: Balls, offsets: list[range], axes: list[int]) -> list[range]:
+    """The steps of whole balls or of a thin stack of diamonds, if padding can replace clipping.
+
+    It never can once a ball meets itself on a torus.
+    """
+    thin = min(axes, key=lambda axis: len(offsets[axis]))
+    is_stack = len(axes) == 3 and len(offsets[thin]) <= _MOST_SHEETS
+    wide = [axis for axis in axes if not (is_stack and axis == thin)]
+    whole = range(-balls.radius, balls.radius + 1)
+    if any(balls.wraps[axis] and offsets[axis] != whole for axis in wide):
+        return offsets
+    wider = [whole if axis in wide else steps for axis, steps in enumerate(offsets)]
+    is_cheap = prod(balls.padded(wider)) <= _CLIPPING_COST * prod(balls.padded(offsets))
+    return wider if is_cheap else offsets
+
+
 def most_spans(balls: Balls, shape: list[int]) -> int:
     """The unbroken pieces that a view of a stream of `shape` can have."""
     return (3 if balls.wraps[-1] else 1) * prod(shape[:-1]) + prod(shape) // BLOCK + 3
-
-
-def _whole_balls_serve(balls: Balls, offsets: list[range], whole: list[range]) -> bool:
-    """Whether padding can stand in for clipping: never once a ball meets itself on a torus."""
-    if offsets == whole:
-        return True
-    if any(wraps and a != b for wraps, a, b in zip(balls.wraps, offsets, whole, strict=True)):
-        return False
-    return prod(balls.padded(whole)) <= _CLIPPING_COST * prod(balls.padded(offsets))
 
 
 def _pack(chosen: filters.Filter) -> tuple[NDArray[Any], int]:

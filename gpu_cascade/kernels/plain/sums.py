@@ -30,9 +30,10 @@ class _Sums(NamedTuple):
 
     def plus(self, other: "_Sums") -> "_Sums":
         low, high = sorted((self, other), key=lambda part: part.lowest)
-        later = high.values[:, high.lowest - low.lowest :]
-        length = min(low.values.shape[1], later.shape[1])
-        return _Sums(low.values[:, :length] + later[:, :length], low.lowest)
+        gap = high.lowest - low.lowest
+        length = min(low.values.shape[1], high.values.shape[1] - gap)
+        sums = low.values.narrow(1, 0, length) + high.values.narrow(1, gap, length)
+        return _Sums(sums, low.lowest)
 
 
 def _total(parts: Iterable[_Sums]) -> _Sums:
@@ -126,14 +127,16 @@ def ball_sum(
             margins[:0] = -places.start, shape[axis] + places.start - balls.shape[axis]
     # The first axis has no next row to borrow zeros from, and a spare row evens out the result.
     margins[-1] += len(balls.centres[0]) + len(offsets[0]) + 1 - shape[0]
-    cells = _Sums(pad(fields, margins).flatten(1), 0)
+    cells = _Sums(pad(fields, margins).reshape(len(fields), -1), 0)
 
     axes = list(zip(raster_strides(shape), offsets, strict=True))
     sums = _ball(cells, axes, balls.squared or balls.radius, 2 if balls.squared else 1)
     first = sums.lowest - sum(stride * steps.start for stride, steps in axes)
     rows, *columns = box_shape(balls.centres)
-    result = sums.values[:, first : first + rows * axes[0][0]].unflatten(1, (rows, *shape[1:]))
-    return result[:, :, *map(slice, columns)].contiguous().view(*batch, rows, *columns)
+    result = sums.values.narrow(1, first, rows * axes[0][0]).reshape(-1, rows, *shape[1:])
+    for axis, length in enumerate(columns, 2):
+        result = result.narrow(axis, 0, length)
+    return result.contiguous().view(*batch, rows, *columns)
 
 
 def sums_within(fields: Tensor, distances: Tensor, radius: float) -> Tensor:
