@@ -36,7 +36,7 @@ COMMANDS = {  # arguments -> what a right answer holds, then the aims when cold 
     "demo --plot demo.png": ("True source", 1 / 10, 1 / 3),
     f"{_SIMULATE} --trials 100": ("100 trials", None, None),
     f"{_SIMULATE} --trials 1000000": ("risk  48.", None, None),
-    f"{_SIMULATE} --rule optimal": ("a gap of 0.", None, None),
+    f"{_SIMULATE} --rule optimal": ("lie between 47.", None, None),
     "locate frames.npy": ("Probability of a cascade: over 0.99", None, None),
     "locate frames.npy --signal bernoulli:0.05,0.5 --onset 0 --speed 1": ("Read 16", None, None),
     _RUMOR: ("90% credible set", None, None),
@@ -71,7 +71,7 @@ def _folder() -> TemporaryDirectory[str]:
     """With the commands' input files."""
     path = Path((folder := TemporaryDirectory()).name)
     np.save(path / "frames.npy", cascades.simulate("random SI", 0).frames)
-    np.save(path / "large.npy", cascades.large("lattice", 500_000)[0])
+    np.save(path / "large.npy", cascades.large("lattice", 10**6)[0])
     for files, side, size in (
         (("edges.txt", "infected.txt"), 45, 600),
         (("large.txt", "half.txt"), 400, 80_000),

@@ -166,7 +166,14 @@ class Distributions(Signal):
         q0, q1 = _moved(self.q0, keys.device), _moved(self.q1, keys.device)
 
         def draw(mask: Tensor, generator: torch.Generator) -> Tensor:
-            before, after = (_sample(q, mask.shape, generator) for q in (q0, q1))
-            return torch.where(mask.view(*mask.shape, *[1] * len(self.event_shape)), after, before)
+            readings = _sample(q0, mask.shape, generator)
+            if self.site_shape:
+                after = _sample(q1, mask.shape, generator)[mask]
+            else:
+                after = _sample(q1, (max(int(mask.sum()), 1),), generator)
+            inside = mask.view(*mask.shape, *[1] * len(self.event_shape))
+            return to_widest(readings, keys.device).masked_scatter(
+                inside, to_widest(after, keys.device)
+            )
 
-        return to_widest(by_generator(draw, affected, keys), keys.device)
+        return by_generator(draw, affected, keys)

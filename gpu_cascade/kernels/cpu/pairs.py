@@ -32,11 +32,12 @@ def _sum_abreast(
     first: int, last: int, distances: Any, radius: float, fields: Any, out: Any, near: Any
 ) -> None:
     """With the fields in the lanes: `fields` is [sites, fields], and `out` [rows, fields]."""
-    width, beyond = fields.shape[1], np.nextafter(radius, np.inf)
+    width = fields.shape[1]
     for row in range(first, last):
         own, count = distances[row], 0
         for k in range(0, len(own), LANES):
-            if any_lane(load_until(own, k, len(own), np.inf) < beyond):
+            gaps = load_until(own, k, len(own), np.inf)
+            if any_lane((gaps < radius) | (gaps == radius)):
                 for site in range(k, min(k + LANES, len(own))):
                     near[np.uintp(count)] = site * width
                     count += own[np.uintp(site)] <= radius
