@@ -54,8 +54,9 @@ class Plan(NamedTuple):
 
 def suits(balls: Balls) -> bool:
     """Whether a filter beats the plain form."""
-    sides = (len(balls.offsets(axis)) for axis in range(1, len(balls.shape)))
-    return not balls.squared or prod(sides) <= _MOST_COLUMNS
+    if not balls.squared:
+        return True
+    return prod(len(balls.offsets(axis)) for axis in range(1, len(balls.shape))) <= _MOST_COLUMNS
 
 
 @lru_cache(maxsize=1024)
