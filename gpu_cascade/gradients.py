@@ -62,11 +62,8 @@ class _Absorbed(torch.autograd.Function):
             backend = "torch"
         chosen = kernels.pick(backend, gradient.device, gradient, statistic, terms)
         # A wild reading would multiply the rounding of a sum into the gradient of the terms.
-        dtype, whole = (
-            (terms if terms.requires_grad else statistic).dtype,
-            Region.whole(space.shape),
-        )
-        readings = statistic.reshape(-1, space.size).to(dtype)
+        dtype = (terms if terms.requires_grad else statistic).dtype
+        readings, whole = statistic.reshape(-1, space.size).to(dtype), Region.whole(space.shape)
         fields = region.spread(gradient.to(dtype), space.shape, 0).reshape(-1, space.size)
         sums = space.ball_sums(Fields(fields, whole), whole, radius, chosen, rough=True)
 

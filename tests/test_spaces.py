@@ -151,6 +151,16 @@ def test_a_grid_graph_gives_the_lattices_answers(path):
     assert (one.cost - other.cost).abs().gt(1e-3).float().mean() < 0.02  # rounding may tip a stop
 
 
+def test_a_ball_of_radius_0_holds_its_site_where_subnormals_are_flushed():
+    frames = torch.linspace(-3, 3, 7 * 35, dtype=torch.float64).view(7, 35)
+    torch.set_flush_denormal(True)
+    try:
+        found = SourceTracker(Sites(POINTS), LogRatio()).update(frames).probs
+    finally:
+        torch.set_flush_denormal(False)
+    torch.testing.assert_close(found, frames.softmax(1))
+
+
 def test_a_round_estimate_is_the_first_that_ties_and_is_the_callers_own():
     found = SourceTracker(RoundLattice(6), Gaussian()).update(torch.tensor([0.0, 1, 2, 2, 1, 0]))
     assert found.estimate().add_(5).tolist() == [7]
