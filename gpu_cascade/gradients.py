@@ -12,7 +12,6 @@ from torch import Tensor
 from . import kernels
 from .belief import Belief
 from .kernels import Backend
-from .kernels.regions import Region
 from .kernels.specs import TOTAL, VARIANCE, Domain, Fields, Quadratic
 from .space import Space
 
@@ -63,9 +62,9 @@ class _Absorbed(torch.autograd.Function):
         chosen = kernels.pick(backend, gradient.device, gradient, statistic, terms)
         # A wild reading would multiply the rounding of a sum into the gradient of the terms.
         dtype = (terms if terms.requires_grad else statistic).dtype
-        readings, whole = statistic.reshape(-1, space.size).to(dtype), Region.whole(space.shape)
+        readings = statistic.reshape(-1, space.size).to(dtype)
         fields = region.spread(gradient.to(dtype), space.shape, 0).reshape(-1, space.size)
-        sums = space.ball_sums(Fields(fields, whole), whole, radius, chosen, rough=True)
+        sums = space.whole_ball_sums(fields, radius, chosen)
 
         def times(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
             """By (a z + b) z + c, or by 0 where a reading is missing."""

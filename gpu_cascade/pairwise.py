@@ -90,11 +90,6 @@ class MetricSpace(Space):
         fields = np.stack([self.ball_sizes(self.radius_at(time, 1)) for time in distinct.tolist()])
         return fields[rows, *sources.T]
 
-    def whole_ball_sums(self, fields: Tensor, radius: float, kernels: Kernels) -> Tensor:
-        """[fields, sites] -> the same."""
-        whole = Region.whole(self.shape)
-        return self.ball_sums(Fields(fields, whole), whole, radius, kernels, rough=True)
-
     def ball_sums(
         self, fields: Fields, centres: Region, radius: Any, kernels: Kernels, **precision: Any
     ) -> Tensor:

@@ -77,6 +77,11 @@ class Space(ABC):
         """Those around the cells of one region, within another, if the sites form a grid."""
         return None
 
+    def whole_ball_sums(self, fields: Tensor, radius: Any, kernels: Kernels) -> Tensor:
+        """[fields, sites] -> the same."""
+        whole = Region.whole(self.shape)
+        return self.ball_sums(Fields(fields, whole), whole, radius, kernels, rough=True)
+
     def ball_sums(
         self, fields: Fields, centres: Region, radius: Any, kernels: Kernels, **precision: Any
     ) -> Tensor:
