@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .devices import CPU, free_memory
 from .errors import whole_number
+from .kernels.courses import Starts
 from .posterior import Posterior
 from .simulation import Batch, Simulation
 
@@ -38,16 +39,11 @@ class Batches:
         return self._capacity(self.simulation.trial_bytes() * 5 // 4)
 
     def run(
-        self,
-        count: int,
-        start: Callable[[range], Batch],
-        visit: Visitor,
-        report: Callable[[int], None] = lambda _: None,
+        self, starts: Starts, places: Tensor, visit: Visitor, report: Callable[[int], None]
     ) -> None:
         """Start some trials, and show each frame to a visitor. `report` hears how many end."""
-        size = self.first_size()
-        for first in range(0, count, size):
-            waiting = [start(range(count)[first : first + size])]
+        for some in places.split(self.first_size()):
+            waiting = [self.simulation.start(starts, some)]
             while waiting:
                 batch = waiting.pop()
                 if not self._fits(batch):

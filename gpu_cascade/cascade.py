@@ -13,7 +13,7 @@ from . import kernels
 from .devices import require_memory, resolve_device, send, widest_float
 from .errors import InputError, real_number, whole_number
 from .kernels import Backend
-from .kernels.keys import LARGEST_NORMAL, trial_keys, word
+from .kernels.keys import trial_keys, word
 from .kernels.regions import Region
 from .kernels.specs import Draws, Family, Kernels, Law
 from .lattice import Lattice
@@ -134,4 +134,4 @@ def _affected(space: Space, draws: Draws, chosen: Kernels) -> Tensor:
 @cache
 def _law(family: Family, outside: float, inside: float, device: torch.device) -> Law:
     terms = np.array([[outside], [inside], [1], [1], [0], [1], [0]], np.float32)
-    return Law(send(terms, device), family, 1, LARGEST_NORMAL)
+    return Law(send(terms, device), family)

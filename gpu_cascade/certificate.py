@@ -148,7 +148,7 @@ class _Regrets:
     def run(self, trials: range, out: Columns, report: Callable[[int], None]) -> None:
         rule, horizon = self.rule, self.problem.horizon
         bound = VarianceRule(rule.site_cost, tight=True, objective=rule.objective)
-        futures = Futures(rule, horizon, rule.site_cost, rule.objective, self.rollouts)
+        futures = Futures(rule, horizon, self.rollouts)
         passed, least = torch.zeros(2, len(trials), dtype=torch.float32, device=self.problem.device)
 
         def visit(posterior: Posterior, batch: Batch) -> Tensor:
@@ -159,5 +159,7 @@ class _Regrets:
             passed[places] += extra * stops
             return over
 
-        self.problem.run(range(CERTIFYING + trials.start, CERTIFYING + trials.stop), visit, report)
+        starts = self.problem.starts(range(CERTIFYING + trials.start, CERTIFYING + trials.stop))
+        places = torch.arange(len(trials), device=self.problem.device)
+        self.problem.batches.run(starts, places, visit, report)
         out["regret"][:] = -least.numpy(force=True)

@@ -1,74 +1,117 @@
-"""Where each of some rules ends each trial."""
+"""Trials run until some rules end them: whole in a kernel if it can, and otherwise frame by frame."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .batches import Batches
+from .courses import noise_on
 from .devices import may_hold
 from .errors import InputError
-from .lattice import Lattice
+from .kernels.courses import ESTIMATE, MOST_RULES, TRACED, Ends, Job, Starts
 from .posterior import Posterior
-from .problem import Problem
-from .runner import Columns
+from .rules import Rule, as_arrays, features, objective_of, threshold_of
 from .simulation import Batch
-from .space import Space
-from .stopping.base import Rule, objective_of
 
-_SCALARS = "stop_time", "variance", "expected_loss"
-
-
-def empty_columns(trials: int, space: Space) -> Columns:
-    """The arrays of `Trials`."""
-    ndim = space.ndim
-    return {
-        "source": np.empty((trials, ndim), np.int64),
-        "estimate": np.empty((trials, ndim), np.float32),
-        "stopped": np.empty(trials, bool),
-        "distance": np.empty(trials, np.int64 if isinstance(space, Lattice) else np.float32),
-        **{name: np.empty(trials, np.int64) for name in ("stop_time", "affected")},
-        **{name: np.empty(trials, np.float32) for name in (*_SCALARS[1:], "squared_error")},
-    }
+Report = Callable[[int], None]
 
 
 class Endings:
-    """A visitor that keeps each trial at each rule's stop, or else at its last frame."""
+    """Keeps each trial at each rule's stop, or else at its last frame.
 
-    def __init__(self, problem: Problem, rules: Sequence[Rule], trials: int) -> None:
-        self.space, self.horizon, self.rules = problem.space, problem.horizon, rules
-        device, ndim = problem.device, problem.space.ndim
-        self._sources = torch.empty(trials, ndim, dtype=torch.int64, device=device)
-        self._stopped = torch.zeros(len(rules), trials, dtype=torch.bool, device=device).unbind()
-        shape = len(rules), trials, len(_SCALARS) + ndim
-        self._tables = torch.empty(shape, dtype=torch.float32, device=device).unbind()
+    With `keep`, it also sums each trial's `tolls`, or keeps a `trace` of every frame. Both are
+    described at `Ends`, and are for a single rule.
+    """
 
-    def __call__(self, posterior: Posterior, batch: Batch) -> Tensor:
-        places, stops = batch.places, []
+    def __init__(
+        self,
+        batches: Batches,
+        rules: Sequence[Rule],
+        starts: Starts,
+        keep: Literal["tolls", "trace"] | None = None,
+    ) -> None:
+        self.batches, self.rules, self.starts, self.keep = batches, rules, starts, keep
+        self.traces: dict[int, list[tuple[Tensor, ...]]] = defaultdict(list)
+        """By frame, in pieces: which rows count, their trials, and the rows."""
+        trials, ndim = starts.trials, batches.simulation.space.ndim
+        self.ends = Ends(
+            self._zeros(trials, dtype=torch.int32),
+            self._zeros(trials, ndim, dtype=torch.int64),
+            self._zeros(len(rules), trials, dtype=torch.bool),
+            self._zeros(len(rules), trials, ESTIMATE + ndim),
+            self._zeros(trials * (keep == "tolls")),
+            self._zeros(0, 0, TRACED),
+        )
+
+    def _zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        if self.batches.device.type != "cpu":
+            return torch.zeros(shape, dtype=dtype, device=self.batches.device)
+        # Torch would fill them first, and wake its threads, which then spin beside ours.
+        return torch.from_numpy(np.zeros(shape, str(dtype).removeprefix("torch.")))
+
+    def run(self, report: Report = lambda _: None) -> Ends:
+        if self._run_whole(report) < self.starts.trials:
+            (places,) = (self.ends.frames == 0).nonzero(as_tuple=True)
+            self.ends.stopped[:, places] = False
+            self.batches.run(self.starts, places, self._visit, report)
+        return self.ends
+
+    def _run_whole(self, report: Report) -> int:
+        """Run trials in the kernel, on ever longer courses. Returns how many ended there."""
+        simulation, found = self.batches.simulation, map(threshold_of, self.rules)
+        thresholds = [each for each in found if each and each.objective == "squared"]
+        form, law = simulation.kernels.trials, simulation.law
+        if not (form and law and len(thresholds) == len(self.rules) <= MOST_RULES):
+            return 0
+        arrays = as_arrays(thresholds, simulation.clock.time, self.batches.horizon, simulation.device)
+        ended, frames, most = 0, 0, arrays.last_frame + 1
+        while ended < self.starts.trials:
+            planned = simulation.planner.beyond(frames, most, form)
+            if not (planned and (noise := noise_on(planned, law, simulation.space.shape))):
+                break
+            frames, ends = len(noise.steps), self.ends
+            if self.keep == "trace":
+                is_new = ends.frames == 0
+                ends = ends._replace(trace=self._zeros(self.starts.trials, frames, TRACED))
+            is_final = planned.is_final or frames < len(planned.ball_cells)
+            job = Job(noise, simulation.priors, self.starts, arrays, ends, yields=not is_final)
+            ended += form.run(planned.tables, job, report)
+            if self.keep == "trace":
+                self._keep_trace(ends, is_new)
+            if is_final:
+                break
+        return ended
+
+    def _keep_trace(self, ends: Ends, is_new: Tensor) -> None:
+        (places,) = is_new.nonzero(as_tuple=True)
+        for frame, rows in enumerate(ends.trace.unbind(1)):
+            if len(places := places[ends.frames[places] > frame]):
+                self.traces[frame].append((is_new[places], places, rows[places]))
+
+    def _visit(self, posterior: Posterior, batch: Batch) -> Tensor:
+        ends, places, stops = self.ends, batch.places, []
+        is_last = posterior.time >= self.batches.horizon
         if batch.frames == 1:
-            self._sources.index_copy_(0, places, batch.sources)
-        for rule, stopped, table in zip(self.rules, self._stopped, self._tables, strict=True):
+            ends.sources.index_copy_(0, places, batch.sources)
+        for rule, stopped, table in zip(self.rules, ends.stopped, ends.tables, strict=True):
             before, now = stopped.index_select(0, places), _decide(rule, posterior)
             stops.append(before | now)
-            if posterior.time >= self.horizon or may_hold(now):
+            if is_last or may_hold(now):
                 kept = table.index_select(0, places)
                 table.index_copy_(0, places, kept.where(before[:, None], _rows(rule, posterior)))
                 stopped.index_copy_(0, places, stops[-1])
+        if self.keep == "tolls" and not is_last:
+            ends.tolls.index_add_(0, places, posterior.next_affected * ~stops[0])
+        if self.keep == "trace":
+            found = features(posterior, objective_of(self.rules[0])).view(torch.float32)
+            rows = torch.column_stack([found, posterior.next_affected])
+            self.traces[batch.frames - 1].append((batch.alive, places, rows))
         return reduce(Tensor.logical_and, stops)
-
-    def write(self, rule: int, out: Columns) -> None:
-        space, table = self.space, self._tables[rule]
-        scalars, estimate = table.split([len(_SCALARS), space.ndim], 1)
-        found = dict(zip(_SCALARS, scalars.unbind(1), strict=True)) | {
-            "stopped": self._stopped[rule],
-            "source": self._sources,
-            "estimate": estimate,
-        }
-        found["squared_error"], found["distance"] = space.errors(self._sources, estimate)
-        for name, values in found.items():
-            out[name][:] = values.numpy(force=True)
-        out["affected"][:] = space.reached(out["source"], out["stop_time"])
 
 
 def _decide(rule: Rule, posterior: Posterior) -> Tensor:

@@ -1,6 +1,5 @@
 """T_opt by regression Monte Carlo (Longstaff and Schwartz 2001)."""
 
-from collections import defaultdict
 from functools import cache
 from math import prod
 from typing import Any
@@ -11,18 +10,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .devices import Array, require_memory
+from .endings import Endings
 from .errors import whole_number
 from .kernels import Backend
-from .posterior import Objective, Posterior
+from .kernels.courses import BINS, TIME
+from .posterior import Objective
 from .problem import TRAINING, Problem
 from .progress import progress_bar
+from .rules import Stage
 from .runner import is_first_rank
 from .runner.settings import describe
 from .signals import SignalLike
-from .simulation import Batch
 from .space import Space, as_space
 from .stopping import OptimalRule, VarianceRule
-from .stopping.optimal import BINS, Stage, features
 
 _KNOTS = 12, 6
 _STIFFNESS = 10.0  # in paths: the penalty on the surface's second differences
@@ -62,14 +62,17 @@ def fit_optimal(
     require_memory(f"the features of {paths:,} paths", _PATH_BYTES * paths)
     options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
     problem = Problem(space, signal, prior, seed=seed, horizon=horizon, **options)
-    recorder = _Recorder(bound, problem.horizon)
+    starts = problem.starts(range(TRAINING, TRAINING + paths))
+    endings = Endings(problem.batches, [bound], starts, keep="trace")
     with progress_bar("training paths", paths, progress and is_first_rank()) as report:
-        problem.run(range(TRAINING, TRAINING + paths), recorder, report)
+        last_times = endings.run(report).tables[0, :, TIME].numpy(force=True)
 
     stages: list[Stage] = []
     onward = np.empty(paths)  # each path's cost from the frame after this one
-    for time in reversed(range(len(recorder.frames))):
-        places, found, loss, toll, undecided = recorder.take(time)
+    for time in reversed(range(len(endings.traces))):
+        places, rows = _joined(endings.traces.pop(time))
+        found, loss, toll = rows[:, :2].view(np.int32), rows[:, 0], site_cost * rows[:, 2]
+        undecided = last_times[places] > time
         later = np.where(undecided, onward[places], 0)
         stage = _regress(found[undecided], later[undecided])
         goes_on = undecided & (loss > toll + stage.costs.ravel()[stage.cells(found)])
@@ -82,26 +85,11 @@ def fit_optimal(
     )
 
 
-class _Recorder:
-    """A visitor that keeps, for each time, the features and costs of the paths that reach it."""
-
-    def __init__(self, bound: VarianceRule, horizon: int) -> None:
-        self.bound, self.horizon = bound, horizon
-        self.frames: dict[int, list[tuple[Tensor, ...]]] = defaultdict(list)
-
-    def __call__(self, posterior: Posterior, batch: Batch) -> Tensor:
-        found = features(posterior, self.bound.objective)
-        toll = self.bound.site_cost * posterior.next_affected
-        over = (found[:, 0].view(torch.float32) <= toll) | (posterior.time >= self.horizon)
-        self.frames[int(posterior.time)].append((batch.alive, batch.places, found, toll, ~over))
-        return over
-
-    def take(self, time: int) -> tuple[NDArray[Any], ...]:
-        """Places, features, losses, the cost of the next frame's sites, and who may go on."""
-        parts = zip(*self.frames.pop(time), strict=True)
-        alive, *columns = (np.concatenate([x.numpy(force=True) for x in part]) for part in parts)
-        places, found, toll, undecided = columns if alive.all() else (x[alive] for x in columns)
-        return places, found, found[:, 0].view(np.float32), toll, undecided
+def _joined(pieces: list[tuple[Tensor, ...]]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The paths that reach a time, and their rows of the trace."""
+    parts = zip(*pieces, strict=True)
+    counts, places, rows = (np.concatenate([x.numpy(force=True) for x in part]) for part in parts)
+    return (places, rows) if counts.all() else (places[counts], rows[counts])
 
 
 def _regress(found: NDArray[Any], costs: NDArray[Any]) -> Stage:

@@ -8,16 +8,16 @@ from typing import Any
 import torch
 
 from .devices import Array, require_memory
-from .endings import Endings, empty_columns
+from .endings import Endings
 from .errors import HorizonWarning, InputError, whole_number
 from .kernels import Backend
 from .problem import Problem
-from .results import Comparison, Label, Trials
+from .results import Comparison, Label, Trials, empty_columns, write_columns
+from .rules import Rule, as_rule, objective_of
 from .runner import Columns, Folder, run_trials
 from .signals import SignalLike
 from .space import Space, as_space
-from .stopping import FixedTime, OptimalRule, Rule, VarianceRule
-from .stopping.base import as_rule, objective_of
+from .stopping import FixedTime, OptimalRule, VarianceRule
 
 _RESULT_BYTES = 160  # a trial, with the temporaries of a summary
 
@@ -163,7 +163,6 @@ class _Experiment:
         return self.problem.batches.first_size()
 
     def run(self, trials: range, out: Columns, report: Callable[[int], None]) -> None:
-        endings = Endings(self.problem, self.rules, len(trials))
-        self.problem.run(trials, endings, report)
+        ends = Endings(self.problem.batches, self.rules, self.problem.starts(trials)).run(report)
         for number in range(len(self.rules)):
-            endings.write(number, _of_rule(out, number))
+            write_columns(ends, number, self.problem.space, _of_rule(out, number))

@@ -237,10 +237,8 @@ class Posterior:
     @lazy
     def _moments(self) -> Tensor:
         """The belief's table of moments, redone if the candidates reach round a torus."""
-        table, box = self.belief.table, self.belief.weights.region.box
-        if self.space.periodic and any(
-            2 * (len(axis) - 1) > side for axis, side in zip(box, self.space.shape, strict=True)
-        ):
+        table, region = self.belief.table, self.belief.weights.region
+        if self.space.periodic and region.reaches_round(self.space.periods):
             means, variances = zip(*(x.circular_moments() for x in self._marginals), strict=True)
             table = torch.cat([table[:, :VARIANCE], reduce(add, variances), *means], 1)
         table = table.to(dtype=self.dtype, copy=True)

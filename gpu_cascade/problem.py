@@ -1,20 +1,21 @@
 """A lattice, a signal and a prior, as a source of numbered trials."""
 
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from . import kernels
-from .batches import Batches, Visitor
+from .batches import Batches
 from .belief import single_prior
-from .devices import Array
+from .devices import Array, send
 from .errors import whole_number
 from .kernels import Backend
-from .kernels.keys import trial_keys
+from .kernels.courses import Starts
+from .kernels.keys import seed_key
 from .runner import own_device
 from .signals import SignalLike, as_signal
-from .simulation import Batch, Simulation
+from .simulation import Simulation
 from .space import Space, as_space
 
 # Trials that fit or certify a rule have numbers that no trial which judges it can have.
@@ -57,13 +58,6 @@ class Problem:
         where = {"device": self.device.type, "backend": backend}
         return self.model() | {"horizon": self.horizon, "seed": self.seed} | where
 
-    def run(self, trials: range, visit: Visitor, report: Callable[[int], None]) -> None:
-        """The visitor sees each trial at its place in the range."""
-
-        def start(places: range) -> Batch:
-            own = trials[places.start : places.stop]
-            numbers = torch.arange(own.start, own.stop, device=self.device)
-            keys, rows = trial_keys(self.seed, numbers), torch.zeros_like(numbers)
-            return self.batches.simulation.start(places, keys, rows)
-
-        self.batches.run(len(trials), start, visit, report)
+    def starts(self, trials: range) -> Starts:
+        keys, bounds = np.array([seed_key(self.seed)]), np.array([0, len(trials)])
+        return Starts(send(keys, self.device), send(bounds, self.device), trials.start, len(trials))

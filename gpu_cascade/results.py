@@ -3,15 +3,43 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
 from torch import Tensor
 
-from .posterior import Objective
+from .kernels.courses import ESTIMATE, LOSS, TIME, VARIANCE, Ends
+from .lattice import Lattice
+from .runner import Columns
+from .space import Objective, Space
 from .summaries import Estimate, estimate_mean, standard_error, summary_row
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Label = TypeVar("Label")
+
+
+def empty_columns(trials: int, space: Space) -> Columns:
+    """The arrays of `Trials`."""
+    losses = "variance", "expected_loss", "squared_error"
+    return {
+        "source": np.empty((trials, space.ndim), np.int64),
+        "estimate": np.empty((trials, space.ndim), np.float32),
+        "stopped": np.empty(trials, bool),
+        "distance": np.empty(trials, np.int64 if isinstance(space, Lattice) else np.float32),
+        **{name: np.empty(trials, np.int64) for name in ("stop_time", "affected")},
+        **{name: np.empty(trials, np.float32) for name in losses},
+    }
+
+
+def write_columns(ends: Ends, rule: int, space: Space, out: Columns) -> None:
+    """Fill in those arrays, from where one rule ended the trials."""
+    table, stopped, sources = (x.numpy(force=True) for x in (ends.tables[rule], ends.stopped, ends.sources))
+    out["source"][:], out["stopped"][:], out["estimate"][:] = sources, stopped[rule], table[:, ESTIMATE:]
+    for name, column in ("stop_time", TIME), ("variance", VARIANCE), ("expected_loss", LOSS):
+        out[name][:] = table[:, column]
+    errors = space.errors(ends.sources, ends.tables[rule, :, ESTIMATE:])
+    out["squared_error"][:], out["distance"][:] = (x.numpy(force=True) for x in errors)
+    out["affected"][:] = space.reached(out["source"], out["stop_time"])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,18 +1,19 @@
 """The expected cost of reading on, from futures that are simulated out of a posterior."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from .batches import HOST_BATCH_TRIALS, Batches
 from .devices import send
+from .endings import Endings
+from .kernels.courses import LOSS, Starts
 from .kernels.keys import word
-from .posterior import Objective, Posterior
-from .simulation import Batch, Simulation
+from .posterior import Posterior
+from .rules import Rule, objective_of
+from .simulation import Simulation
 
 PILOT = 24
 """The rollouts that judge how many a decision needs, and the fewest that it then gets."""
@@ -23,16 +24,9 @@ _CLEAR = 5  # standard errors, between the costs of stopping and of going on
 class Futures:
     """Futures in which at least one more frame is read, and then `follow` or the horizon stops."""
 
-    def __init__(
-        self,
-        follow: Callable[[Posterior], Tensor],
-        horizon: float,
-        site_cost: float,
-        objective: Objective,
-        most: int,
-    ) -> None:
+    def __init__(self, follow: Rule, horizon: float, most: int) -> None:
         self.follow, self.horizon, self.most = follow, horizon, most
-        self.site_cost, self.objective = site_cost, objective
+        self.site_cost, self.objective = follow.site_cost, objective_of(follow)
 
     def extra_cost(self, posterior: Posterior, wanted: Tensor, keys: Tensor) -> Tensor:
         """What going on costs beyond stopping now, for the wanted entries of a flat batch.
@@ -55,21 +49,9 @@ class Futures:
 
     def _costs(self, simulation: Simulation, keys: Tensor, counts: NDArray[Any]) -> NDArray[Any]:
         """Of some futures of each row: the final loss, and the sites reached after one frame."""
-        device, owners = simulation.device, np.repeat(np.arange(len(counts)), counts)
-        rows = send(owners, device)
-        numbers = send(np.arange(len(owners)) - (counts.cumsum() - counts)[owners], device)
-        costs = torch.zeros(len(owners), dtype=torch.float32, device=device)
-
-        def start(places: range) -> Batch:
-            own, which = (column[places.start : places.stop] for column in (rows, numbers))
-            return simulation.start(places, word(keys.index_select(0, own), which), own)
-
-        def pay(posterior: Posterior, batch: Batch) -> Tensor:
-            stop = self.follow(posterior) | (posterior.time >= self.horizon)
-            loss = posterior.expected_loss(self.objective)
-            paid = loss.where(stop, self.site_cost * posterior.next_affected)
-            costs.index_add_(0, batch.places, paid * batch.alive)
-            return stop
-
-        Batches(simulation, self.horizon, None).run(len(owners), start, pay)
-        return costs.numpy(force=True).astype(float)
+        bounds = np.r_[0, counts.cumsum()]
+        starts = Starts(keys, send(bounds, simulation.device), 0, int(bounds[-1]))
+        batches = Batches(simulation, self.horizon, None)
+        ends = Endings(batches, [self.follow], starts, keep="tolls").run()
+        losses, tolls = (x.numpy(force=True) for x in (ends.tables[0, :, LOSS], ends.tolls))
+        return losses + self.site_cost * tolls.astype(float)

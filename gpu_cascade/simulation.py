@@ -1,7 +1,8 @@
 """Batches of simulated trials, advanced frame by frame."""
 
+from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -10,10 +11,12 @@ from . import kernels
 from .belief import Belief, outlier_threshold, whole_shares
 from .cascade import draw_readings
 from .clock import BEFORE_ONSET, Clock
-from .devices import count_up_to, require_memory, to_widest
+from .courses import Planner, planner
+from .devices import count_up_to, require_memory, to_widest, widest_float
 from .irregular import posterior_class
 from .kernels import Backend
-from .kernels.keys import below, word
+from .kernels.courses import Priors, Starts
+from .kernels.keys import SOURCE_WORD, below, word
 from .kernels.regions import Region
 from .kernels.specs import LARGEST_FLOAT32_RATIO, Balls, Draws, Evidence, Fields
 from .lattice import Lattice
@@ -22,7 +25,6 @@ from .signals import Signal, log_ratios
 from .space import Space
 
 _WIDE_BYTES = 96  # a cell of the window, where readings are drawn and weighed apart
-_SOURCE_WORD = -2  # of a trial's stream; its frames take the words from 0 on
 
 
 class Batch(NamedTuple):
@@ -66,20 +68,18 @@ class Simulation:
         self.backend, self.kernels = backend, kernels.pick(backend, device)
         values, self.candidates = to_widest(weights.values.detach(), device), weights.region
         values = values - values.amax(1, keepdim=True)
-        shares = whole_shares(values)
-        self._totals, self._cumulative = shares.sum(1), shares.flatten().cumsum(0)
-        self._before = self._totals.cumsum(0) - self._totals
+        self.priors = Priors(values.float(), whole_shares(values).cumsum(1))
 
-        law = signal.law(space.shape, device)
-        is_regular = isinstance(space, Lattice)
-        self._law = law if is_regular and law and law.bound <= LARGEST_FLOAT32_RATIO else None
-        fine = values if self._law is None else values.float()
-        self._belief = Belief(Fields(fine, self.candidates), values.new_zeros(len(fine), 1), fine)
+        law, is_regular = signal.law(space.shape, device), isinstance(space, Lattice)
+        is_mild = law is not None and law.extent.bound <= LARGEST_FLOAT32_RATIO
+        self.law = law if is_regular and is_mild else None
+        """That of the ratios, if the kernels can draw and sum them in float32."""
+        self._weights = values if self.law is None else self.priors.weights
         # Per-site distributions cannot be cut down to a window.
         has_window = is_regular and not (law is None and signal.site_shape)
         cells = self.candidates if has_window else Region.whole(space.shape)
-        self._clock, self._bytes = last.tick(space, speed), dict[int, int]()
-        self._window = self._widened(cells, self._clock.radius)
+        self.clock, self._bytes = last.tick(space, speed), dict[int, int]()
+        self._window = space.widened(cells, self.clock.radius)
 
     @staticmethod
     def after(posterior: Posterior, rows: Tensor) -> "Simulation":
@@ -88,19 +88,34 @@ class Simulation:
         model = posterior.space, posterior.signal, Fields(values[rows], region), posterior.device
         return Simulation(*model, posterior.backend, posterior.clock, posterior.speed)
 
-    def start(self, places: range, keys: Tensor, rows: Tensor) -> Batch:
-        totals, before = (x.index_select(0, rows) for x in (self._totals, self._before))
-        picks = before + below(word(keys, _SOURCE_WORD), totals)
-        cells = count_up_to(self._cumulative, picks) % self.candidates.size
-        numbers = torch.arange(places.start, places.stop, device=self.device)
-        trials = numbers, keys, self.candidates.coordinates(cells), rows
-        alive = torch.ones_like(keys, dtype=torch.bool)
-        return Batch(*trials, alive, self._belief, 0, self._clock, self._window)
+    @cached_property
+    def planner(self) -> Planner:
+        first = self._window, self.clock, self.speed
+        return planner(cast(Lattice, self.space), self.candidates, *first, self.device, self.backend)
+
+    @cached_property
+    def _shares(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's total, the total before it, and the running sums of all rows end to end."""
+        totals = self.priors.cumulative[:, -1]
+        before = totals.cumsum(0) - totals
+        return totals, before, (self.priors.cumulative + before[:, None]).flatten()
+
+    def start(self, starts: Starts, places: Tensor) -> Batch:
+        """Some of the trials, before their first frame."""
+        rows, (totals, before, cumulative) = count_up_to(starts.bounds, places) - 1, self._shares
+        keys = word(starts.keys[rows], starts.first + places - starts.bounds[rows])
+        picks = before[rows] + below(word(keys, SOURCE_WORD), totals[rows])
+        cells = count_up_to(cumulative, picks) % self.candidates.size
+        weights, alive = self._weights, torch.ones_like(keys, dtype=torch.bool)
+        peaks = weights.new_zeros(len(weights), 1, dtype=widest_float(self.device))
+        belief = Belief(Fields(weights, self.candidates), peaks, weights)
+        trials = places, keys, self.candidates.coordinates(cells), rows, alive
+        return Batch(*trials, belief, 0, self.clock, self._window)
 
     def trial_bytes(self, batch: Batch | None = None) -> int:
         """How much memory one trial uses up at a batch's next frame; by default, at the first."""
-        window, clock = (batch.window, batch.clock) if batch else (self._window, self._clock)
-        if self._law is None:
+        window, clock = (batch.window, batch.clock) if batch else (self._window, self.clock)
+        if self.law is None:
             return _WIDE_BYTES * prod(window.shape + self.signal.event_shape)
         radius = min(clock.radius, self.space.diameter)
         if radius not in self._bytes:
@@ -114,26 +129,21 @@ class Simulation:
         require_memory("this batch of trials", count * self.trial_bytes(batch), self.device)
         radius = min(clock.radius, space.diameter)
         draws = Draws(batch.keys, batch.sources, batch.frames, radius, space.periods, window)
-        if self._law is None:
+        if self.law is None:
             belief = batch.belief.map(lambda tensor: tensor.index_select(0, batch.rows))
             belief = belief.absorb(
                 space, self._evidence(draws), radius, self.kernels, torch.float32
             )
         else:
-            law = self._law._replace(terms=window.restrict(self._law.terms, space.shape))
+            law = self.law._replace(terms=window.restrict(self.law.terms, space.shape))
             belief = batch.belief.advance(batch.rows, draws, law, self.kernels)
         model, state = (space, self.signal, self.speed), (clock, belief, self.backend)
         posterior = posterior_class(space)(*model, torch.Size([count]), torch.float32, *state)
         rows, later = torch.arange(count, device=self.device), clock.tick(space, self.speed)
-        window = self._widened(window, later.radius - clock.radius)
+        window = space.widened(window, later.radius - clock.radius)
         return posterior, Batch(
             *batch[:3], rows, batch.alive, belief, batch.frames + 1, later, window
         )
-
-    def _widened(self, cells: Region, steps: int) -> Region:
-        for _ in range(int(min(steps, self.space.diameter))):
-            cells = cells.widen(self.space.shape, self.space.periodic)
-        return cells
 
     @torch.no_grad()
     def _evidence(self, draws: Draws) -> Evidence:

@@ -77,6 +77,12 @@ class Space(ABC):
         """Those around the cells of one region, within another, if the sites form a grid."""
         return None
 
+    def widened(self, cells: Region, steps: float) -> Region:
+        """A region that holds every site within some steps of another, if the sites form a grid."""
+        for _ in range(int(min(steps, self.diameter))):
+            cells = cells.widen(self.shape, self.periodic)
+        return cells
+
     def whole_ball_sums(self, fields: Tensor, radius: Any, kernels: Kernels) -> Tensor:
         """[fields, sites] -> the same."""
         whole = Region.whole(self.shape)

@@ -9,6 +9,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
+from .specs import Extent
+
 NEIGHBOURS = 8
 """A field's faintest part is the least mean magnitude of this many values in a row."""
 
@@ -96,7 +98,10 @@ def for_tracking(plan: Plan, bound: float, discrete: bool, dtype: torch.dtype) -
     return narrow or _wide(plan, bound, resolution)
 
 
-def for_simulation(plan: Plan, bound: float) -> Digits:
+def for_simulation(plan: Plan, extent: Extent) -> Digits:
     """One digit, at any radius."""
-    bound, resolution = max(bound, FAINTEST), _step_for(_SIMULATION_ERROR, plan)
-    return _narrow(plan, bound, resolution) or Digits([finest(bound, plan.ball, 64)])
+    bound, terms = max(extent.bound, FAINTEST), plan.narrow_terms
+    # By Bernstein's inequality, the mean of so many values exceeds this with a chance below 1e-19.
+    typical = extent.drift + 9.5 * extent.spread / sqrt(terms) + 60 * bound / terms
+    narrow = _narrow(plan, min(bound, typical), _step_for(_SIMULATION_ERROR, plan))
+    return narrow or Digits([finest(bound, plan.ball, 64)])

@@ -20,6 +20,12 @@ LARGEST_NORMAL = 6.67
 NEGLIGIBLE_MASS = 2.0**-26
 """Poisson inversion ends at a count this unlikely, where float32 sums stop moving."""
 
+WIDEST_INVERTED = 8.0
+"""Inversion takes time in proportion to the rate, so it serves up to this standard deviation."""
+
+SOURCE_WORD = -2
+"""The word of a trial's stream that picks its source. Its frames take the words from 0 on."""
+
 
 def _signed(word: int) -> int:
     return word - 2**64 if word >= 2**63 else word
@@ -40,6 +46,17 @@ def word(keys: Any, counter: Any) -> Any:
     """Word `counter` of the streams of some keys, which are an int64 tensor or array."""
     offset = (counter + 1) * GAMMA
     return scramble(keys + (_signed(offset % 2**64) if isinstance(offset, int) else offset))
+
+
+def poisson_gap(normal: Any, std: Any) -> Any:
+    """count - rate before rounding down, for the Poisson count at the level of a standard normal.
+
+    This is the Cornish-Fisher series in 1 / std, for tensors or vectors.
+    """
+    square = normal * normal
+    second = square * (square * (1 / 270) + 7 / 810) - 8 / 405
+    first = normal * (square * (-1 / 72) - 1 / 36)
+    return std * normal + (square * (1 / 6) + 1 / 3) + (first + second / std) / std
 
 
 def seed_key(seed: int) -> int:

@@ -83,6 +83,10 @@ class Region:
         ends = zip(wide, shape, strict=True)
         return wide, tuple([range(max(axis.start, 0), min(axis.stop, n)) for axis, n in ends])
 
+    def reaches_round(self, periods: tuple[int, ...]) -> bool:
+        """Whether the short way between two of its cells may cross the seam of a torus."""
+        return any(0 < period < 2 * (n - 1) for n, period in zip(self.shape, periods, strict=True))
+
     def widen(self, shape: tuple[int, ...], periodic: bool) -> "Region":
         """A region that holds every cell within one step of this one, in a lattice of `shape`."""
         if self.size == prod(shape):

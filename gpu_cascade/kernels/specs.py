@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
 from math import comb, prod
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from .regions import Box, Region, box_shape, relative_box
+
+if TYPE_CHECKING:
+    from .courses import WholeTrials
 
 LARGEST_FLOAT32_RATIO = 2.0**12
 """Beyond this, rounding a log-likelihood ratio to float32 would show in a posterior."""
@@ -118,17 +121,27 @@ class Family(IntEnum):
     POISSON = 2
 
 
+class Extent(NamedTuple):
+    """Limits on the magnitude of some random values, on that of their means, and on their std."""
+
+    bound: float
+    drift: float
+    spread: float
+
+
 class Law(NamedTuple):
     """The values (a z + b) z + c of a random z with one law inside a ball and another outside.
 
     `terms` is float32, [7, 1] or [7, cells]: the mean of z outside and inside, its standard
-    deviation outside and inside (read for the normal family), then a, b and c.
+    deviation outside and inside, then a, b and c. A Poisson z that is too wide for inversion may
+    be a count less some whole number.
     """
 
     terms: Tensor
     family: Family
-    limit: int  # no Poisson draw exceeds it
-    bound: float  # no value exceeds it in magnitude
+    limit: int = 0  # no Poisson count that is drawn by inversion exceeds it; 0 if none is
+    has_wide: bool = False  # whether some Poisson counts are too wide for inversion
+    extent: Extent = Extent(0, 0, 0)
 
 
 class Draws(NamedTuple):
@@ -158,6 +171,10 @@ class Kernels(Protocol):
 
     Only `weigh`, `update` and `ball_sum` may make the host wait for a device, and at most once.
     """
+
+    @property
+    def trials(self) -> "WholeTrials | None":
+        """The whole-trial kernel, if this form has one."""
 
     def ball_sum(
         self, fields: Tensor, balls: Balls, whole_up_to: float | None = None, rough: bool = False

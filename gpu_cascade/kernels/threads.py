@@ -50,20 +50,27 @@ def share(
     )
     ranges = iter(list(pairwise(jobs * k // shares for k in range(shares + 1))))
 
-    def work_through() -> list[Any]:
-        own = (*arguments, room()) if room else arguments
-        return [kernel(first, last, *own) for first, last in ranges]
+    results = []
 
-    helpers = [_pool(os.getpid()).submit(work_through) for _ in range(threads - 1)]
-    try:
-        results = work_through()
-    finally:
-        deque(ranges, maxlen=0)  # after an interrupt, the helpers must find nothing left
-    for helper in helpers:
-        if not helper.cancel():
-            results += helper.result()
+    def work_through() -> None:
+        own = (*arguments, room()) if room else arguments
+        results.extend([kernel(first, last, *own) for first, last in ranges])
+
+    together(threads, work_through, lambda: deque(ranges, maxlen=0))
     arguments = ()  # a cancelled helper still waits in the queue, and would keep them alive
     return results
+
+
+def together(threads: int, work: Callable[[], None], drain: Callable[[], object]) -> None:
+    """Call `work` on this thread and on some others. It takes jobs that `drain` can take away."""
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+    try:
+        work()
+    finally:
+        drain()  # after an interrupt, the helpers must find nothing left
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
 
 
 def each(job: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import wraps
-from math import ceil, inf, nan, sqrt
+from math import ceil, inf, nan
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import torch
@@ -12,8 +12,8 @@ from torch import Tensor
 from ..devices import Array, as_tensor, require_memory, to_widest
 from ..errors import InputError
 from ..kernels import is_bare
-from ..kernels.keys import LARGEST_NORMAL
-from ..kernels.specs import Domain, Family, Law, Quadratic
+from ..kernels.keys import LARGEST_NORMAL, WIDEST_INVERTED
+from ..kernels.specs import Domain, Extent, Family, Law, Quadratic
 from .base import Shape, Signal, by_generator
 
 Parameter = float | Array
@@ -22,8 +22,7 @@ Parameter = float | Array
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _ANY, _POSITIVE = (-inf, inf), (0, inf)
-# Drawing by inversion takes time in proportion to the rate.
-_LARGEST_INVERTED_RATE = 64
+_WHOLE_IN_FLOAT32 = 2**24
 
 
 class _Model(NamedTuple):
@@ -37,6 +36,7 @@ class _Model(NamedTuple):
     origin: float | Tensor = 0.0
     scale: float | Tensor = 1.0
     std1: float | Tensor = 1.0
+    std0: float | Tensor = 1.0
 
 
 def _cached_unless_learnt(method: Method) -> Method:
@@ -132,19 +132,25 @@ class Parametric(Signal, ABC):
     @_cached_unless_learnt
     def law(self, shape: Shape, device: torch.device) -> Law | None:
         self.check()
-        terms = self._table(lambda m: (m.mean0, m.mean1, 1, m.std1, m.a, m.b, m.c), shape, device)
-        mean0, mean1, _, std1, a, b, c = terms.detach().abs()
-        limit = 1
-        if self.family == Family.POISSON:
-            if (rate := torch.maximum(mean0, mean1).max().item()) > _LARGEST_INVERTED_RATE:
-                return None
-            limit = ceil(rate + 7 * sqrt(rate) + 10)
-        reach = (
-            mean1 + LARGEST_NORMAL * std1.clamp(min=1) if self.family == Family.NORMAL else limit
+        terms = self._table(
+            lambda m: (m.mean0, m.mean1, m.std0, m.std1, m.a, m.b, m.c), shape, device
+        ).detach()
+        means, stds, (a, b, c) = terms[:2], terms[2:4], terms[4:]
+        reach, limit, has_wide = means.abs() + LARGEST_NORMAL * stds, 0, False
+        if self.family == Family.BERNOULLI:
+            reach = torch.ones_like(reach)
+        elif self.family == Family.POISSON:
+            if ((means[1] - means[0]).square() > _WHOLE_IN_FLOAT32 * stds.amax(0).square()).any():
+                return None  # float32 could not resolve the counts of both laws
+            is_wide, reach = stds.float() > WIDEST_INVERTED, means.abs() + 7 * stds + 10
+            limit, has_wide = ceil(reach.masked_fill(is_wide, 0).max().item()), bool(is_wide.any())
+        extent = (
+            (a.abs() * reach + b.abs()) * reach + c.abs(),
+            ((a * means + b) * means + c + a * stds.square()).abs(),
+            stds * ((2 * a * means + b).square() + 2 * (a * stds).square()).sqrt(),
         )
-        return Law(
-            terms.detach().float(), self.family, limit, ((a * reach + b) * reach + c).max().item()
-        )
+        largest = Extent(*torch.stack(extent).amax((1, 2)).tolist())
+        return Law(terms.float(), self.family, limit, has_wide, largest)
 
 
 class Gaussian(Parametric):
@@ -181,7 +187,8 @@ class Bernoulli(Parametric):
     def _model(self, *parameters: Tensor) -> _Model:
         p0, p1 = parameters
         at_zero = (-p1).log1p() - (-p0).log1p()
-        return _Model(p0, p1, p1.log() - p0.log() - at_zero, at_zero)
+        std0, std1 = ((p * (1 - p)).detach().sqrt() for p in parameters)
+        return _Model(p0, p1, p1.log() - p0.log() - at_zero, at_zero, std0=std0, std1=std1)
 
 
 class Poisson(Parametric):
@@ -195,7 +202,13 @@ class Poisson(Parametric):
 
     def _model(self, *parameters: Tensor) -> _Model:
         rate0, rate1 = parameters
-        return _Model(rate0, rate1, (rate1 / rate0).log(), rate0 - rate1)
+        std0, std1 = (rate.detach().sqrt() for rate in parameters)
+        # Large counts are measured from a whole number near them, so that float32 holds them.
+        is_wide = torch.minimum(std0, std1).float() > WIDEST_INVERTED
+        origin, gap = rate0.detach().floor() * is_wide, rate1 - rate0
+        is_close = gap.abs() < rate0 / 2
+        b = (gap.where(is_close, 0) / rate0).log1p().where(is_close, (rate1 / rate0).log())
+        return _Model(rate0 - origin, rate1 - origin, b, b * origin - gap, 0, origin, 1, std1, std0)
 
     def sample(self, affected: Tensor, keys: Tensor) -> Tensor:
         rate0, rate1 = (to_widest(rate.detach(), affected.device) for rate in self.parameters)

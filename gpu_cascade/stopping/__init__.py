@@ -3,7 +3,7 @@
 A rule is any callable with a `site_cost` that maps a posterior to one bool for each of its batch.
 """
 
-from .base import Rule
+from ..rules import Rule
 from .lookahead import LookaheadRule
 from .optimal import OptimalRule
 from .simple import ConfidenceRule, FixedTime, VarianceRule

@@ -5,41 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ..devices import send
 from ..errors import InputError
-from ..posterior import Objective, Posterior
+from ..kernels.courses import BINS
+from ..posterior import Posterior
+from ..rules import Stage, Threshold
 from ..runner.settings import Settings, describe, difference
 from .base import BuiltIn
 
 FORMAT = 1
-BINS = 64, 32
-"""Of the two features: the expected loss, and the probability of the mode."""
-
-
-def features(posterior: Posterior, objective: Objective) -> Tensor:
-    """[entries, 2]. The bits of a float rise nearly as its logarithm does, and never round."""
-    both = posterior.expected_loss(objective), posterior.mode_probability
-    return torch.stack(both, -1).detach().float().reshape(-1, 2).view(torch.int32)
-
-
-class Stage(NamedTuple):
-    """At one time, what reading on costs beyond the sites that the next frame reaches."""
-
-    low: Any  # int32 [2]: the features at which the first bins start
-    width: Any  # int32 [2]
-    costs: Any  # float32 [*BINS]
-
-    def cells(self, features: Any) -> Any:
-        """The flat bin of each entry, for arrays or tensors."""
-        bins = (features - self.low) // self.width
-        return bins[:, 0].clip(0, BINS[0] - 1) * BINS[1] + bins[:, 1].clip(0, BINS[1] - 1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,17 +36,17 @@ class OptimalRule(BuiltIn):
     def __repr__(self) -> str:
         return f"OptimalRule(site_cost={self.site_cost:g}, objective={self.objective!r})"
 
+    @property
+    def threshold(self) -> Threshold:
+        """After its stages, it is the tight variance rule."""
+        own = self.site_cost, self.objective
+        return Threshold(*own, ahead=True, latest=self.horizon, stages=self.stages)
+
     def __call__(self, posterior: Posterior) -> Tensor:
-        stages, time = self._stages_for(posterior), int(posterior.time)
-        if posterior.time != time:
+        stages = self._stages_for(posterior)
+        if posterior.time != int(posterior.time):
             raise InputError(f"the optimal rule is for whole times, got {posterior.time:g}")
-        loss = posterior.expected_loss(self.objective)
-        if time >= self.horizon:
-            return torch.ones_like(loss, dtype=torch.bool)
-        if time < len(stages):  # later, it is the tight variance rule
-            cells = stages[time].cells(features(posterior, self.objective))
-            loss = loss - stages[time].costs.index_select(0, cells).view_as(loss)
-        return posterior.next_affected_at_least(loss / self.site_cost)
+        return self.threshold._replace(stages=stages).decide(posterior)
 
     def check(self, model: Mapping[str, Any]) -> None:
         """Refuse any of a lattice, signal or prior that it was not fitted for."""

@@ -2,11 +2,11 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-import torch
 from torch import Tensor
 
 from ..errors import real_number, whole_number
 from ..posterior import Posterior
+from ..rules import Threshold
 from .base import BuiltIn
 
 
@@ -23,11 +23,12 @@ class VarianceRule(BuiltIn):
     _: KW_ONLY
     tight: bool = False
 
+    @property
+    def threshold(self) -> Threshold:
+        return Threshold(self.site_cost, self.objective, ahead=self.tight)
+
     def __call__(self, posterior: Posterior) -> Tensor:
-        sites = posterior.expected_loss(self.objective) / self.site_cost
-        if self.tight:
-            return posterior.next_affected_at_least(sites)
-        return posterior.newly_affected_at_least(sites)
+        return self.threshold.decide(posterior)
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,12 @@ class FixedTime(BuiltIn):
         super().__post_init__()
         whole_number("time", self.time)
 
+    @property
+    def threshold(self) -> Threshold:
+        return Threshold(self.site_cost, self.objective, earliest=self.time, latest=self.time)
+
     def __call__(self, posterior: Posterior) -> Tensor:
-        due = posterior.time >= self.time
-        return torch.full(posterior.batch_shape, due, device=posterior.device)
+        return self.threshold.decide(posterior)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ from ..specs import (
     whole_regions,
 )
 from ..threads import share, thread_count
-from . import cohorts, noise, plans, readings, sums, updates
+from . import frames as framing
+from . import noise, plans, readings, sums, updates
+from . import trials as trials
 from . import weights as weighing
 from .pairs import sums_within as sums_within
 from .simd.core import LANES
@@ -47,7 +49,6 @@ _LIKE: dict[torch.dtype, Array] = {
 _NO_BASE = {dtype: (like[None], np.zeros(1)) for dtype, like in _LIKE.items()}
 # The largest fields that one thread updates alone: while other threads idle, and while none do.
 _UNSHARED_CELLS, _CACHED_CELLS = 2**19, 2**22
-_FEW_CELLS = 2**14  # for which idle lanes cost less than the calls that go field by field
 
 
 def _array(tensor: Tensor) -> Array:
@@ -203,46 +204,44 @@ def marginals(weights: Fields, table: Tensor, dtype: torch.dtype) -> list[Tensor
     return [torch.from_numpy(marginal) for marginal in found[-len(region.shape) :]]
 
 
-def _noise(draws: Draws, law: Law) -> tuple[Any, ...]:
+def _random(draws: Draws, law: Law) -> tuple[Any, ...]:
     keys = _array(draws.keys)
     sources = np.zeros((len(keys), 3), np.int64)
     sources[:, -len(draws.periods) :] = draws.sources.numpy()
-    terms = _array(law.terms), int(law.family), law.limit
-    periods, region = tuple(in_three_axes(draws.periods, 0)), draws.region
-    return keys, sources, terms, (draws.time, draws.radius, periods, region.runs, region.outline)
+    return keys, sources, draws.time, (_array(law.terms), int(law.family), law.limit)
 
 
 def draw(draws: Draws, law: Law) -> Tensor:
-    out = np.empty((draws.keys.shape[0], draws.region.size), np.float32)
-    room = partial(noise.make_room, draws.region.size)
-    share(len(out), out.size, noise.draw_fields, *_noise(draws, law), out, room=room)
+    region, periods = draws.region, tuple(in_three_axes(draws.periods, 0))
+    out = np.empty((draws.keys.shape[0], region.size), np.float32)
+    arguments = _random(draws, law), (draws.radius, periods, region.runs, region.outline), out
+    room = partial(noise.make_room, region.size, law)
+    share(len(out), out.size, noise.draw_fields, *arguments, room=room)
     return torch.from_numpy(out)
 
 
 def advance(
     weights: Fields, table: Tensor, rows: Tensor, draws: Draws, law: Law
 ) -> tuple[Tensor, Tensor]:
-    """By cohorts, or else field by field. Both sum the same integers, so their results agree."""
+    """Trial by trial within the cache, or else in steps that the threads share."""
     cells, centres, count = draws.region, weights.region, rows.shape[0]
     job = _job(balls := draws.balls(centres), count, True, torch.get_num_threads())
-    places, stages = digits.for_simulation(job.plan, law.bound), len(job.plan.stages)
+    places = digits.for_simulation(job.plan, law.extent)
     before = _array(weights.values), _array(table), _array(rows)
-    is_worth_lanes = count >= LANES // 4 or cells.size <= _FEW_CELLS
-    together = cohorts.plan(balls) if places.integer is np.int32 and is_worth_lanes else None
-    if not together or len(together.taps) * centres.size > stages * together.cells:
+    if places.integer is not np.int32 or not framing.fits(balls):
         start = before[0][before[2]], before[1][before[2], PEAK]
         ratios = draw(draws, law).numpy()
         values = torch.from_numpy(_sum(ratios, cells, centres, start, job, places))
         return values, moments(Fields(values, centres), torch.float32)
 
+    plan = framing.plan_one(cells, centres, balls, draws.periods)
     after = recycled((count, centres.size), np.float32), np.empty((count, COLUMNS))
-    arguments = before, (*after, cells_of(centres)), _noise(draws, law), *places.steps
-    room = partial(cohorts.make_room, together, cells.size, centres.size)
-    jobs, work = -(-count // LANES), 8 * count * cells.size
-    share(jobs, work, cohorts.advance_cohorts, *arguments, together, room=room)
+    arguments = plan, before, (*after, cells_of(centres)), _random(draws, law), *places.steps
+    room = partial(framing.make_room_to_advance, plan, law)
+    share(count, 4 * count * cells.size, framing.advance, *arguments, room=room)
     return torch.from_numpy(after[0]), torch.from_numpy(after[1])
 
 
 def advance_bytes(cells: Region, centres: Region, balls: Balls) -> int:
-    # Cohorts store no windows, but counting them keeps each call short.
+    # No window is stored, but counting them keeps each call short.
     return 8 * centres.size + 2 * cells.size

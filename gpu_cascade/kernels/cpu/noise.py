@@ -6,23 +6,30 @@ from typing import Any
 import numpy as np
 
 from .. import keys
-from ..keys import BUNDLE, GAMMA, NEGLIGIBLE_MASS
-from ..specs import Family
+from ..keys import BUNDLE, GAMMA, NEGLIGIBLE_MASS, WIDEST_INVERTED
+from ..memory import aligned
+from ..specs import Family, Law
 from .elementary import cos_and_sin, exp, log
-from .simd.access import first_aligned, load, store, store_until, term
-from .simd.arithmetic import absolute, any_lane, lanes, reinterpret, sqrt, vector, where
+from .simd.access import load, store, store_until, term
+from .simd.arithmetic import absolute, any_lane, floor, lanes, reinterpret, sqrt, vector, where
 from .simd.core import LANES, inline, kernel, routine
 
 assert BUNDLE == LANES
 
-_NORMAL, _BERNOULLI = int(Family.NORMAL), int(Family.BERNOULLI)
+_NORMAL, _BERNOULLI, _POISSON = map(int, (Family.NORMAL, Family.BERNOULLI, Family.POISSON))
 _MEAN, _STD, _A = 0, 2, 4
-scramble = inline(keys.scramble)
+scramble, _poisson_gap = inline(keys.scramble), inline(keys.poisson_gap)
 
 
-def make_room(cells: int) -> Any:
-    """One thread's work array."""
-    return np.empty(cells + 4 * LANES, np.float32)
+def make_room(cells: int, law: Law) -> Any:
+    """One thread's work array: a row of variates, and one of normals for wide Poisson counts."""
+    return aligned((1 + law.has_wide, (cells // (2 * LANES) + 2) * 2 * LANES), np.float32, few=0)
+
+
+@inline
+def word(key: int, counter: int) -> int:
+    """`keys.word`."""
+    return scramble(key + (counter + 1) * GAMMA)
 
 
 @inline
@@ -31,17 +38,17 @@ def uniform(bits: Any) -> Any:
 
 
 @routine
-def _fill(key: int, cells: int, family: int, variates: Any) -> None:
-    """Standard normals for the normal family, and uniforms for the others.
+def _fill(key: int, cells: int, normal: bool, variates: Any) -> None:
+    """Standard normals, or else uniforms.
 
     Each step has its own loop, because a processor overlaps short iterations better than long.
     """
-    words = variates[: len(variates) // 2 * 2].view(np.int64)
+    words = variates.view(np.int64)
     state = (vector(lanes(), np.int64) + 1) * GAMMA + key
     for k in range(0, cells, 2 * LANES):
         store(words, k // 2, scramble(state))
         state += vector(GAMMA, np.int64) * LANES
-    if family != _NORMAL:
+    if not normal:
         for k in range(0, cells, LANES):
             store(variates, k, uniform(load(variates, k)))
         return
@@ -89,7 +96,12 @@ def _transform(variates: Any, start: int, stop: int, inside: int, law: Any, out:
         elif family == _BERNOULLI:
             z = where(variate < mean, vector(1, mean), 0)
         else:
-            z = _poisson_quantile(variate, mean, limit)
+            is_wide, z = std > WIDEST_INVERTED, mean
+            if limit:
+                z = _poisson_quantile(variate, where(is_wide, 0, mean), limit)
+            if len(variates) > 1:
+                normal = load(variates, variates.shape[1] + k)
+                z = where(is_wide, floor(mean + _poisson_gap(normal, std)), z)
         store_until(out, k, stop, (a * z + b) * z + c)
 
 
@@ -107,11 +119,14 @@ def _near(place: int, reach: int, size: int, period: int) -> Any:
 
 
 @routine
-def draw_field(key: int, source: Any, law: Any, layout: Any, variates: Any, out: Any) -> None:
+def draw_field(random: Any, layout: Any, variates: Any, out: Any) -> None:
     """Draw every cell by the outer law, then redo the ball by the inner one."""
-    time, radius, periods, runs, outline = layout
-    variates = variates[first_aligned(variates) :]
-    _fill(scramble(key + (time + 1) * GAMMA), len(out), law[1], variates)
+    (key, source, time, law), (radius, periods, runs, outline) = random, layout
+    (_, family, limit), key = law, word(key, time)
+    if family != _POISSON or limit:
+        _fill(key, len(out), family == _NORMAL, variates[0])
+    if len(variates) > 1:
+        _fill(word(key, np.intp(-1)), len(out), family == _POISSON, variates[1])
     _transform(variates, np.intp(0), len(out), np.intp(0), law, out)
     for i in _near(source[0] - outline[0, 0], radius, outline[1, 0], periods[0]):
         left = radius - _gap(outline[0, 0] + i, source[0], periods[0])
@@ -128,9 +143,14 @@ def draw_field(key: int, source: Any, law: Any, layout: Any, variates: Any, out:
                 _transform(variates, first, last, np.intp(1), law, out)
 
 
+@inline
+def of_trial(random: Any, item: int) -> Any:
+    """The key, source, time and law of one field of a batch."""
+    keys, sources, time, law = random
+    return keys[item], (sources[item, 0], sources[item, 1], sources[item, 2]), time, law
+
+
 @kernel
-def draw_fields(
-    first: int, last: int, keys: Any, sources: Any, law: Any, layout: Any, out: Any, variates: Any
-) -> None:
+def draw_fields(first: int, last: int, random: Any, layout: Any, out: Any, variates: Any) -> None:
     for item in range(first, last):
-        draw_field(keys[item], sources[item], law, layout, variates, out[item])
+        draw_field(of_trial(random, item), layout, variates, out[item])

@@ -42,6 +42,7 @@ class Plan(NamedTuple):
     stages: NDArray[Any]  # STAGE [stages]
     views: NDArray[Any]  # VIEW [strips, 2]: of the field, of the sums
     cells: int  # in the field
+    length: int  # of the whole field's stream
     scratch: int  # cells in all the rings
     spans: int  # unbroken pieces of a view, at most
     ball: int  # cells in a ball, at most
@@ -80,7 +81,8 @@ def plan(balls: Balls, strips: int, exact: bool) -> Plan:
     stages, scratch = _pack(chosen)
     parts = _split(balls, axes[0], strips)
     placed = [views(balls, part, offsets, strides, chosen.latency) for part in parts]
-    sizes = prod(balls.shape), scratch, most_spans(balls, shape), balls.most_cells()
+    length = int(placed[0][1][0]) + len(balls.centres[0]) * strides[0]
+    sizes = prod(balls.shape), length, scratch, most_spans(balls, shape), balls.most_cells()
     return Plan(stages, np.array(placed, VIEW), *sizes, cancels)
 
 

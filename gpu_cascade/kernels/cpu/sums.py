@@ -91,10 +91,15 @@ def _open_block(stage: Any, cursor: int, position: int, scratch: Any) -> int:
 
 
 @inline
+def dither(place: int) -> Any:
+    return load(_DITHER, place & (_DITHER_PERIOD - 1))
+
+
+@inline
 def round_fairly(x: Any, place: int) -> Any:
     """Round up or down, so that the errors of equal values at different places cancel."""
     whole = rint(x)
-    return whole + rint(x - whole + load(_DITHER, place & (_DITHER_PERIOD - 1)))
+    return whole + rint(x - whole + dither(place))
 
 
 @inline

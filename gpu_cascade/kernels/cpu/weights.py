@@ -174,35 +174,45 @@ def merge_fields(pieces: Any, out: Any) -> None:
         merge(pieces[item], out[item])
 
 
+@routine
+def weighted_sum(x: Any, peak: float, values: Any) -> float:
+    """Of `values`, under the weights exp(x - peak). It skips stretches of zeros."""
+    total = 0.0
+    for start in range(0, len(x), PIECE):
+        stop, sums = min(start + PIECE, len(x)), vector(0, values)
+        for k in range(start, stop, LANES):
+            value = load_until(values, k, stop, 0)
+            if any_lane(absolute(value) > 0):
+                sums += _masses(x, k, stop, peak, values) * value
+        total += lane_sum(sums)
+    return total
+
+
 @kernel
 def average(
     first: int, last: int, fields: Any, table: Any, rows: Any, values: Any, out: Any
 ) -> None:
-    for item in range(first, last):
-        x, peak, total = fields[rows[item]], table[rows[item], PEAK], 0.0
-        for start in range(0, len(x), PIECE):
-            stop, sums = min(start + PIECE, len(x)), vector(0, values)
-            for k in range(start, stop, LANES):
-                value = load_until(values, k, stop, 0)
-                if any_lane(absolute(value) > 0):
-                    sums += _masses(x, k, stop, peak, values) * value
-            total += lane_sum(sums)
-        out[rows[item]] = total / table[rows[item], TOTAL]
+    for row in rows[first:last]:
+        out[row] = weighted_sum(fields[row], table[row, PEAK], values) / table[row, TOTAL]
+
+
+@routine
+def project_field(x: Any, peak: float, runs: Any, like: Any, rows: Any, columns: Any) -> None:
+    """Add a field's weights up along its rows, and into its columns."""
+    for row in range(len(runs) - 1):
+        stop, jump = runs[row + 1, 0], runs[row, 1] - runs[row, 0]
+        mass = vector(0, columns)
+        for k in range(runs[row, 0], stop, LANES):
+            masses = vector(_masses(x, k, stop, peak, like), mass)
+            mass += masses
+            masses += load_until(columns, k + jump, stop + jump, 0)
+            store_until(columns, k + jump, stop + jump, masses)
+        rows[row] = lane_sum(mass)
 
 
 @kernel
 def project(
     first: int, last: int, fields: Any, table: Any, runs: Any, like: Any, rows: Any, columns: Any
 ) -> None:
-    """Add each field's weights up along its rows, and into its columns."""
     for item in range(first, last):
-        x, peak, sums = fields[item], table[item, PEAK], columns[item]
-        for row in range(len(runs) - 1):
-            stop, jump = runs[row + 1, 0], runs[row, 1] - runs[row, 0]
-            mass = vector(0, np.float64)
-            for k in range(runs[row, 0], stop, LANES):
-                masses = vector(_masses(x, k, stop, peak, like), mass)
-                mass += masses
-                masses += load_until(sums, k + jump, stop + jump, 0)
-                store_until(sums, k + jump, stop + jump, masses)
-            rows[item, row] = lane_sum(mass)
+        project_field(fields[item], table[item, PEAK], runs, like, rows[item], columns[item])

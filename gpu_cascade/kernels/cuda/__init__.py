@@ -152,11 +152,11 @@ def advance(
 ) -> tuple[Tensor, Tensor]:
     centres, ratios = weights.region, draw(draws, law)
     if plan := plans.plan(balls := draws.balls(centres), centres.size):
-        places, start = digits.for_simulation(plan, law.bound), Start(weights.values, table, rows)
+        places, start = digits.for_simulation(plan, law.extent), Start(weights.values, table, rows)
         regions = draws.region, centres
         values, pieces = add_balls(Source(ratios), regions, plan, places, start, torch.float32)
         return values, merged(pieces)
-    chosen, evidence = weights.values[rows], Evidence(Fields(ratios, draws.region), law.bound)
+    chosen, evidence = weights.values[rows], Evidence(Fields(ratios, draws.region), law.extent.bound)
     values = plain.accumulate(Fields(chosen, centres), table[rows], evidence, balls, torch.float32)
     return values, moments(Fields(values, centres), torch.float32)
 

@@ -29,6 +29,9 @@ __all__ = [
     "weigh",
 ]
 
+trials = None
+"""Plain torch cannot run a trial without Python between its frames."""
+
 
 def update(
     weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
@@ -41,7 +44,7 @@ def advance(
     weights: Fields, table: Tensor, rows: Tensor, draws: Draws, law: Law
 ) -> tuple[Tensor, Tensor]:
     chosen = Fields(weights.values[rows], weights.region)
-    evidence = Evidence(Fields(draw(draws, law), draws.region), law.bound)
+    evidence = Evidence(Fields(draw(draws, law), draws.region), law.extent.bound)
     values = accumulate(chosen, table[rows], evidence, draws.balls(weights.region), torch.float32)
     return values, moments(Fields(values, weights.region), torch.float32)
 

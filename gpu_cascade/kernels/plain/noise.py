@@ -5,7 +5,7 @@ from math import pi
 import torch
 from torch import Tensor
 
-from ..keys import BUNDLE, NEGLIGIBLE_MASS, word
+from ..keys import BUNDLE, NEGLIGIBLE_MASS, WIDEST_INVERTED, poisson_gap, word
 from ..regions import Box
 from ..specs import Draws, Family, Law
 
@@ -32,21 +32,17 @@ def _uniform(bits: Tensor) -> Tensor:
     return ((bits & (2**31 - 1)).float() + 0.5) * 2.0**-31
 
 
-def _variates(draws: Draws, law: Law) -> Tensor:
-    """Standard normals for the normal family, and uniforms for the others."""
-    bundles = -(-draws.region.size // (2 * BUNDLE))
-    counters = torch.arange(bundles * BUNDLE, device=draws.keys.device)
-    bits = (
-        word(word(draws.keys, draws.time)[:, None], counters)
-        .view(torch.int32)
-        .unflatten(1, (bundles, 2, BUNDLE))
-    )
+def _variates(keys: Tensor, cells: int, normal: bool) -> Tensor:
+    """Standard normals, or else uniforms."""
+    bundles = -(-cells // (2 * BUNDLE))
+    counters = torch.arange(bundles * BUNDLE, device=keys.device)
+    bits = word(keys[:, None], counters).view(torch.int32).unflatten(1, (bundles, 2, BUNDLE))
     variates = _uniform(bits)
-    if law.family == Family.NORMAL:  # Box-Muller on half a circle, and a bit for the half
+    if normal:  # Box-Muller on half a circle, and a bit for the half
         length, angle = (-2 * variates[:, :, 0].log()).sqrt(), (variates[:, :, 1] - 0.5) * pi
         signed = torch.where(bits[:, :, 0] < 0, -length, length)
         variates = torch.stack([signed * angle.cos(), length * angle.sin()], 2)
-    return variates.flatten(1)[:, : draws.region.size]
+    return variates.flatten(1)[:, :cells]
 
 
 def _poisson_quantile(level: Tensor, rate: Tensor, limit: int) -> Tensor:
@@ -61,12 +57,16 @@ def _poisson_quantile(level: Tensor, rate: Tensor, limit: int) -> Tensor:
 
 def draw(draws: Draws, law: Law) -> Tensor:
     mean0, mean1, std0, std1, a, b, c = law.terms
-    inside = _within(draws)
-    variates, mean = _variates(draws, law), torch.where(inside, mean1, mean0)
+    inside, keys, cells = _within(draws), word(draws.keys, draws.time), draws.region.size
+    mean, std = torch.where(inside, mean1, mean0), torch.where(inside, std1, std0)
+    variates = _variates(keys, cells, law.family == Family.NORMAL)
     if law.family == Family.NORMAL:
-        z = mean + torch.where(inside, std1, std0) * variates
+        z = mean + std * variates
     elif law.family == Family.BERNOULLI:
         z = (variates < mean).float()
     else:
         z = _poisson_quantile(variates, mean, law.limit)
+        if law.has_wide:
+            wide = mean + poisson_gap(_variates(word(keys, -1), cells, True), std)
+            z = torch.where(std > WIDEST_INVERTED, wide.floor(), z)
     return (a * z + b) * z + c

@@ -63,7 +63,9 @@ def prefetch(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
-def _load_first(_: Any, array: Any, start: Any, count: Any, fill: Any) -> Any:
+def load_first(_: Any, array: Any, start: Any, count: Any, fill: Any) -> Any:
+    """Like `load`, with `fill` after the first `count` lanes, which alone are read."""
+
     def emit(context: Any, builder: Any, source: Any, index: Any, number: Any, rest: Any) -> Any:
         address = _address(context, builder, array, source, index)
         rest = as_vector(context, builder, rest, fill, array.dtype)
@@ -86,6 +88,17 @@ def _store_first(_: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
     return operation(types.void, (array, types.intp, types.intp, value), emit)
 
 
+@intrinsic
+def fetch_and_add(_: Any, counter: Any, amount: Any) -> Any:
+    """Add to the first entry of an int64 array, as one step for all threads. Returns the old one."""
+
+    def emit(context: Any, builder: Any, array: Any, value: Any) -> Any:
+        address = context.make_array(counter)(context, builder, array).data
+        return builder.atomic_rmw("add", address, value, "monotonic")
+
+    return operation(types.int64, (counter, types.int64), emit)
+
+
 @inline
 def first_aligned(array: Any) -> Any:
     """The first index from which vectors split no cache line."""
@@ -97,7 +110,7 @@ def load_until(array: Any, start: int, stop: int, fill: float) -> Any:
     """Like `load`, with `fill` in the lanes from index `stop` on, which are not read."""
     if stop - start >= LANES:
         return load(array, start)
-    return _load_first(array, start, stop - start, fill)
+    return load_first(array, start, stop - start, fill)
 
 
 @inline

@@ -114,6 +114,7 @@ def _define_function(name: str, *, reduces: bool = False) -> Any:
 
 absolute = _define_function("fabs")
 rint = _define_function("rint")
+floor = _define_function("floor")
 sqrt = _define_function("sqrt")
 count_ones = _define_function("ctpop")
 any_lane = _define_function("vector.reduce.or", reduces=True)

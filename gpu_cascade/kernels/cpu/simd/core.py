@@ -16,6 +16,8 @@ kernel: Callable[..., Any] = njit(nogil=True, cache=True, **_OPTIONS)
 """For functions that Python calls."""
 routine: Callable[..., Any] = njit(no_cpython_wrapper=True, **_OPTIONS)
 inline: Callable[..., Any] = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+macro: Callable[..., Any] = njit(inline="always", **_OPTIONS)
+"""For functions that return a view, which without reference counts no real call can do."""
 
 INT32 = ir.IntType(32)
 LANE_NUMBERS = ir.Constant(ir.VectorType(INT32, LANES), list(range(LANES)))

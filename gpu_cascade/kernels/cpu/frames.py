@@ -1,0 +1,143 @@
+"""One simulated frame of one trial, in scratch that stays in a thread's cache."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..memory import aligned
+from ..regions import Region, in_three_axes
+from ..specs import PEAK, Balls, Law
+from . import cones, noise, plans, sums
+from .simd.core import LANES, kernel, macro, routine
+from .weights import COLUMNS, piece_count, summarise_field
+
+MOST_CELLS = 2**22
+"""In a window's padded box. Beyond this, the threads do better to share each frame."""
+
+
+class Ragged(NamedTuple):
+    """A table for each frame, end to end."""
+
+    values: NDArray[Any]
+    starts: NDArray[np.int64]
+
+
+class Plan(NamedTuple):
+    """A frame is summed on cones if it has taps, and otherwise by the stages of a filter."""
+
+    radii: NDArray[np.int64]
+    pitches: NDArray[np.int64]
+    outlines: NDArray[np.int64]  # of the windows
+    views: NDArray[Any]
+    runs: Ragged  # of the windows
+    fills: Ragged
+    reads: Ragged
+    taps: Ragged
+    stages: Ragged
+    periods: tuple[int, ...]
+    centres: NDArray[np.int64]  # the runs in which log weights are packed
+    room: tuple[int, int, int, int]  # the most cells, scratch, spans and stages of any frame
+
+
+def fits(balls: Balls) -> bool:
+    return prod(balls.padded([balls.offsets(k) for k in range(len(balls.shape))])) <= MOST_CELLS
+
+
+def plan(
+    windows: Sequence[Region], balls: Sequence[Balls], periods: tuple[int, ...], centres: Any
+) -> Plan:
+    filters = [plans.plan(each, 1, True) for each in balls]
+    chosen = list(map(_cones_if_faster, filters, balls, windows, [centres] * len(balls)))
+    tables = [window.runs for window in windows], *list(zip(*chosen, strict=True))[:3]
+    scratch = [own.cells or other.scratch for own, other in zip(chosen, filters, strict=True)]
+    return Plan(
+        np.array([each.radius for each in balls]),
+        np.array([each.pitch for each in chosen]),
+        np.stack([window.outline for window in windows]),
+        np.concatenate([each.views for each in filters]),
+        *map(_ragged, (*tables, [each.stages for each in filters])),
+        tuple(in_three_axes(periods, 0)),
+        centres,
+        (
+            max(window.size for window in windows),
+            max(scratch),
+            max(each.spans for each in filters),
+            max(len(each.stages) for each in filters),
+        ),
+    )
+
+
+@lru_cache(maxsize=64)
+def plan_one(window: Region, candidates: Region, balls: Balls, periods: tuple[int, ...]) -> Plan:
+    return plan([window], [balls], periods, candidates.runs)
+
+
+def _cones_if_faster(other: plans.Plan, balls: Balls, window: Region, centres: Any) -> cones.Plan:
+    found = cones.plan(balls, window, centres)
+    if found:
+        taps = len(found.fills) + 2 * len(found.reads) * len(found.taps)
+        if taps * LANES <= 2 * len(other.stages) * other.length:
+            return found
+    return cones.Plan(*(np.empty((0, n), np.int32) for n in (3, 2, plans.TAPS)), 0, 0)
+
+
+def _ragged(parts: Sequence[NDArray[Any]]) -> Ragged:
+    return Ragged(np.concatenate(parts), np.array([0, *accumulate(map(len, parts))]))
+
+
+def make_room(plan: Plan, law: Law) -> tuple[Any, ...]:
+    """One thread's work arrays."""
+    cells, scratch, spans, stages = plan.room
+    return (
+        noise.make_room(cells, law),
+        aligned((cells + LANES,), np.float32, few=0),
+        aligned((scratch + LANES,), np.int32, few=0),
+        np.empty((2, spans, 3), np.int64),
+        np.empty(stages + plans.TAPS, np.int64),
+    )
+
+
+@macro
+def _part(table: Any, frame: int) -> Any:
+    return table.values[table.starts[frame] : table.starts[frame + 1]]
+
+
+@routine
+def add_frame(
+    plan: Any, frame: int, random: Any, step: float, base: Any, shift: float, out: Any, room: Any
+) -> None:
+    """out = base - shift + the ball sums of the ratios that a trial draws at a time."""
+    variates, ratios, scratch, spans, cursors = room
+    runs, taps = _part(plan.runs, frame), _part(plan.taps, frame)
+    ratios = ratios[: runs[-1, 0]]
+    layout = plan.radii[frame], plan.periods, runs, plan.outlines[frame]
+    noise.draw_field(random, layout, variates, ratios)
+    if len(taps):
+        cones.run_sums(ratios, step, _part(plan.fills, frame), plan.pitches[frame], scratch)
+        cones.add_balls(scratch, step, _part(plan.reads, frame), taps, base, shift, out)
+    else:
+        stages, work = _part(plan.stages, frame), (scratch, spans, cursors)
+        machine = sums.set_up(stages, plan.views[frame], runs, plan.centres, work)
+        sums.sum_field(ratios, step, 0.0, base, shift, out, machine)
+
+
+def make_room_to_advance(plan: Plan, law: Law) -> tuple[Any, ...]:
+    return make_room(plan, law), np.empty((piece_count(plan.centres[-1, 0]), COLUMNS))
+
+
+@kernel
+def advance(
+    first: int, last: int, plan: Any, old: Any, new: Any, random: Any, step: float, room: Any
+) -> None:
+    """One frame for each of some trials, with its moments."""
+    (weights, table, rows), (new_weights, new_table, centres) = old, new
+    work, pieces = room
+    for item in range(first, last):
+        own, row, out = noise.of_trial(random, item), rows[item], new_weights[item]
+        add_frame(plan, np.intp(0), own, step, weights[row], table[row, PEAK], out, work)
+        summarise_field(out, centres, out, pieces, new_table[item])
