@@ -50,6 +50,9 @@ def to_widest(tensor: Tensor, device: torch.device) -> Tensor:
 
 def send(array: NDArray[Any], device: torch.device) -> Tensor:
     """An array on a device, without waiting for that device. Any later call may use the result."""
+    is_watched = torch.is_inference_mode_enabled() or torch._C._are_functorch_transforms_active()
+    if device == CPU and not is_watched:  # the guards below take longer than a small call
+        return torch.from_numpy(array)
     with torch.inference_mode(False), torch._C._DisableFuncTorch():
         if device.type != "cuda":
             return torch.from_numpy(array).to(device)

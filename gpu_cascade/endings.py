@@ -131,4 +131,4 @@ def _rows(rule: Rule, posterior: Posterior) -> Tensor:
     else:
         estimate, loss = posterior.estimate(objective), posterior.expected_loss(objective)
     times = torch.full_like(loss, posterior.time)
-    return torch.column_stack([times, posterior.variance, loss, estimate.to(loss)])
+    return torch.column_stack([times, posterior.variance, loss, 0 * times, estimate.to(loss)])

@@ -3,8 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from math import comb, factorial, prod
+from operator import add
 from typing import Any, overload
 
 import numpy as np
@@ -63,7 +64,7 @@ class Lattice(Space):
         """Only the balls that a border cuts need counting one by one."""
         radii = np.minimum(times, self.diameter)
         counts = np.array([self.ball_size(t) for t in range(radii.max() + 1)])[radii]
-        margins = np.minimum(sources, np.subtract(self.shape, 1) - sources).min(1)
+        margins = reduce(np.minimum, np.minimum(sources, np.subtract(self.shape, 1) - sources).T)
         cut = np.flatnonzero((margins < radii) & (not self.periodic))
         for first in range(0, len(cut), _COUNTED_AT_ONCE):
             some = cut[first : first + _COUNTED_AT_ONCE]
@@ -72,7 +73,9 @@ class Lattice(Space):
 
     def errors(self, sources: Tensor, estimates: Tensor) -> tuple[Tensor, Tensor]:
         nearest = self.displacement(sources, (estimates + 0.5).long())
-        return self.displacement(sources, estimates).square().sum(1), nearest.abs().sum(1)
+        losses = self.displacement(sources, estimates).square_(), nearest.abs_()
+        squares, steps = (reduce(add, each.unbind(1)) for each in losses)  # `sum` is slow so narrow
+        return squares, steps
 
     def distance(self, centre: Site) -> Tensor:
         """The distance from each centre to every site: [*batch, *shape]."""

@@ -12,7 +12,8 @@ from .devices import Array, send
 from .errors import whole_number
 from .kernels import Backend
 from .kernels.courses import Starts
-from .kernels.keys import seed_key
+from .kernels.keys import seed_key, skip
+from .origins import Origins
 from .runner import own_device
 from .signals import SignalLike, as_signal
 from .simulation import Simulation
@@ -41,13 +42,13 @@ class Problem:
         self.horizon = space.diameter if horizon is None else whole_number("horizon", horizon)
         self.seed = whole_number("seed", seed)
         self.device, self.backend = own_device(device), backend
-        self._prior = single_prior(space, prior)
-        simulation = Simulation(space, self.signal, self._prior, self.device, backend)
+        self._prior, origins = prior, Origins.of_prior(space, prior, self.device)
+        simulation = Simulation(space, self.signal, origins, backend)
         self.batches = Batches(simulation, self.horizon, batch_size)
 
     def model(self) -> dict[str, Any]:
         """The prior is given whatever its scale and type, and however its logarithms round."""
-        values, region = self._prior
+        values, region = single_prior(self.space, self._prior)
         weights = values[0].numpy(force=True).round(9) + 0.0  # adding zero clears its sign
         prior = {"box": region.outline, "rows": region.runs, "weights": weights}
         return {"space": self.space, "signal": self.signal, "prior": prior}
@@ -59,5 +60,5 @@ class Problem:
         return self.model() | {"horizon": self.horizon, "seed": self.seed} | where
 
     def starts(self, trials: range) -> Starts:
-        keys, bounds = np.array([seed_key(self.seed)]), np.array([0, len(trials)])
-        return Starts(send(keys, self.device), send(bounds, self.device), trials.start, len(trials))
+        keys, bounds = np.array([skip(seed_key(self.seed), trials.start)]), np.array([0, len(trials)])
+        return Starts(send(keys, self.device), send(bounds, self.device), len(trials))

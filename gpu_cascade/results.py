@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from .kernels.courses import ESTIMATE, LOSS, TIME, VARIANCE, Ends
+from .kernels.courses import ESTIMATE, Ends
 from .lattice import Lattice
 from .runner import Columns
 from .space import Objective, Space
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Label = TypeVar("Label")
+
+_SCALARS = "stop_time", "variance", "expected_loss", "affected"  # as in `Ends.tables`
 
 
 def empty_columns(trials: int, space: Space) -> Columns:
@@ -33,13 +36,17 @@ def empty_columns(trials: int, space: Space) -> Columns:
 
 def write_columns(ends: Ends, rule: int, space: Space, out: Columns) -> None:
     """Fill in those arrays, from where one rule ended the trials."""
-    table, stopped, sources = (x.numpy(force=True) for x in (ends.tables[rule], ends.stopped, ends.sources))
-    out["source"][:], out["stopped"][:], out["estimate"][:] = sources, stopped[rule], table[:, ESTIMATE:]
-    for name, column in ("stop_time", TIME), ("variance", VARIANCE), ("expected_loss", LOSS):
-        out[name][:] = table[:, column]
-    errors = space.errors(ends.sources, ends.tables[rule, :, ESTIMATE:])
-    out["squared_error"][:], out["distance"][:] = (x.numpy(force=True) for x in errors)
-    out["affected"][:] = space.reached(out["source"], out["stop_time"])
+    table, sources = ends.tables[rule], ends.sources
+    squared_error, distance = space.errors(sources, estimate := table[:, ESTIMATE:])
+    found = {"source": sources, "estimate": estimate, "stopped": ends.stopped[rule]}
+    found |= {"squared_error": squared_error, "distance": distance}
+    found |= dict(zip(_SCALARS, table.unbind(1), strict=False))
+    for name, values in found.items():
+        torch.from_numpy(out[name]).copy_(values)
+    if not out["affected"].all():
+        (uncounted,) = (out["affected"] == 0).nonzero()
+        own = out["source"][uncounted], out["stop_time"][uncounted]
+        out["affected"][uncounted] = space.reached(*own)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +87,7 @@ class Trials:
     @property
     def unfinished(self) -> int:
         """The number of trials that reached the horizon without stopping."""
-        return len(self) - int(self.stopped.sum())
+        return len(self) - np.count_nonzero(self.stopped.numpy())
 
     @property
     def loss(self) -> Tensor:

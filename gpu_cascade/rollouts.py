@@ -50,7 +50,7 @@ class Futures:
     def _costs(self, simulation: Simulation, keys: Tensor, counts: NDArray[Any]) -> NDArray[Any]:
         """Of some futures of each row: the final loss, and the sites reached after one frame."""
         bounds = np.r_[0, counts.cumsum()]
-        starts = Starts(keys, send(bounds, simulation.device), 0, int(bounds[-1]))
+        starts = Starts(keys, send(bounds, simulation.device), int(bounds[-1]))
         batches = Batches(simulation, self.horizon, None)
         ends = Endings(batches, [self.follow], starts, keep="tolls").run()
         losses, tolls = (x.numpy(force=True) for x in (ends.tables[0, :, LOSS], ends.tolls))

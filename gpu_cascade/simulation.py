@@ -8,18 +8,19 @@ import torch
 from torch import Tensor
 
 from . import kernels
-from .belief import Belief, outlier_threshold, whole_shares
+from .belief import Belief, outlier_threshold
 from .cascade import draw_readings
 from .clock import BEFORE_ONSET, Clock
 from .courses import Planner, planner
-from .devices import count_up_to, require_memory, to_widest, widest_float
+from .devices import count_up_to, require_memory, widest_float
 from .irregular import posterior_class
 from .kernels import Backend
-from .kernels.courses import Priors, Starts
+from .kernels.courses import Starts
 from .kernels.keys import SOURCE_WORD, below, word
 from .kernels.regions import Region
 from .kernels.specs import LARGEST_FLOAT32_RATIO, Balls, Draws, Evidence, Fields
 from .lattice import Lattice
+from .origins import Origins
 from .posterior import Posterior
 from .signals import Signal, log_ratios
 from .space import Space
@@ -58,17 +59,15 @@ class Simulation:
         self,
         space: Space,
         signal: Signal,
-        weights: Fields,
-        device: torch.device,
+        origins: Origins,
         backend: Backend,
         last: Clock = BEFORE_ONSET,
         speed: float = 1.0,
     ) -> None:
+        (values, self.candidates), self.priors = origins
+        device = values.device
         self.space, self.signal, self.device, self.speed = space, signal, device, speed
         self.backend, self.kernels = backend, kernels.pick(backend, device)
-        values, self.candidates = to_widest(weights.values.detach(), device), weights.region
-        values = values - values.amax(1, keepdim=True)
-        self.priors = Priors(values.float(), whole_shares(values).cumsum(1))
 
         law, is_regular = signal.law(space.shape, device), isinstance(space, Lattice)
         is_mild = law is not None and law.extent.bound <= LARGEST_FLOAT32_RATIO
@@ -85,7 +84,8 @@ class Simulation:
     def after(posterior: Posterior, rows: Tensor) -> "Simulation":
         """Futures of some entries of a posterior, with a frame at each further unit of time."""
         values, region = posterior.belief.weights
-        model = posterior.space, posterior.signal, Fields(values[rows], region), posterior.device
+        origins = Origins.of(Fields(values[rows], region), posterior.device)
+        model = posterior.space, posterior.signal, origins
         return Simulation(*model, posterior.backend, posterior.clock, posterior.speed)
 
     @cached_property
@@ -103,7 +103,7 @@ class Simulation:
     def start(self, starts: Starts, places: Tensor) -> Batch:
         """Some of the trials, before their first frame."""
         rows, (totals, before, cumulative) = count_up_to(starts.bounds, places) - 1, self._shares
-        keys = word(starts.keys[rows], starts.first + places - starts.bounds[rows])
+        keys = word(starts.keys[rows], places - starts.bounds[rows])
         picks = before[rows] + below(word(keys, SOURCE_WORD), totals[rows])
         cells = count_up_to(cumulative, picks) % self.candidates.size
         weights, alive = self._weights, torch.ones_like(keys, dtype=torch.bool)

@@ -20,8 +20,11 @@ MOST_RULES = 62
 EARLIEST, LATEST, AHEAD, FIRST_STAGE, STAGES = range(5)
 """The columns of `Thresholds.rules`."""
 
-TIME, VARIANCE, LOSS, ESTIMATE = range(4)
-"""The columns of `Ends.tables`. The estimate takes one for each axis."""
+TIME, VARIANCE, LOSS, AFFECTED, ESTIMATE = range(5)
+"""The columns of `Ends.tables`. The estimate takes one for each axis.
+
+`AFFECTED` counts the sites that the trial's frames newly reached, or is 0 if they were not counted.
+"""
 
 TRACED = 3
 """The columns of `Ends.trace`: the loss, the probability of the mode, and E|∂N(t + 1)|."""
@@ -63,12 +66,11 @@ class Priors(NamedTuple):
 class Starts(NamedTuple):
     """The trials from `bounds[r]` up to `bounds[r + 1]` start from row r of the priors.
 
-    Their keys are the words of the stream `keys[r]`, from word `first` on.
+    Their keys are the words of the stream `keys[r]`.
     """
 
     keys: Tensor  # int64 [rows]
     bounds: Tensor  # int64 [rows + 1]
-    first: int
     trials: int
 
 
@@ -93,7 +95,7 @@ class Ends(NamedTuple):
     frames: Tensor  # int32 [trials]: how many it read; 0 until it has ended
     sources: Tensor  # int64 [trials, ndim]
     stopped: Tensor  # bool [rules, trials]
-    tables: Tensor  # float32 [rules, trials, 3 + ndim]
+    tables: Tensor  # float32 [rules, trials, 4 + ndim]
     tolls: Tensor  # float32 [trials or 0]: E|∂N(t + 1)|, summed over all frames but the last
     trace: Tensor  # float32 [trials or 0, frames, TRACED]
 

@@ -48,6 +48,11 @@ def word(keys: Any, counter: Any) -> Any:
     return scramble(keys + (_signed(offset % 2**64) if isinstance(offset, int) else offset))
 
 
+def skip(key: int, count: int) -> int:
+    """The key of the same stream without its first words."""
+    return _signed((key + count * GAMMA) % 2**64)
+
+
 def poisson_gap(normal: Any, std: Any) -> Any:
     """count - rate before rounding down, for the Poisson count at the level of a standard normal.
 

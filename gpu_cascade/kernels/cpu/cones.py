@@ -1,8 +1,10 @@
-"""Ball sums of a small simulated field, on its running sums along both diagonals.
+"""Ball sums of a small simulated field, on its running sums along two diagonals.
 
 A ball sum is a few taps on those cone sums: eight for each diamond in the ball. That holds whatever
 the cone sums are outside the balls, so they need no clearing, the corners of a round window are
 skipped, and a vector may spill past the end of its row. Sums are exact, in wrapping int32.
+
+The cones lie along the first and last axes. In 3-D a sum then never waits for a recent store.
 """
 
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..regions import Region
 from ..specs import Balls, raster_strides
+from ..views import ball_steps, differenced
 from .filters import GROUP
 from .plans import TAPS
 from .simd.access import load, load_first, load_until, store, store_until
@@ -21,15 +24,15 @@ from .simd.core import LANES, inline, routine
 from .sums import dither
 
 _POSITION, _PLACE, _COUNT = range(3)
-_LARGEST_BLOCK = 2**16  # of offsets around a ball, beyond which finding its taps takes too long
+_CONE_TAPS = 8  # that could be added in the time that a cone sum takes
 _CHUNK = 32  # vectors, whose sums stay in the first cache while each group of taps is added
 
 
 class Plan(NamedTuple):
     fills: NDArray[np.int32]  # [vectors, 3]: a position in the stream, a packed place, a count
     reads: NDArray[np.int32]  # [vectors, 2]: the position and the place of some centres
-    taps: NDArray[np.int32]  # [groups, TAPS] distances in the stream: added, then subtracted
-    pitch: int  # of the stream's rows
+    taps: NDArray[np.int32]  # distances in the stream; on cones, a group added, a group subtracted
+    lag: int  # the stride of the first axis; 0 if there are no cones, and each tap is a cell
     cells: int  # of scratch
 
 
@@ -43,15 +46,15 @@ def vectors(lengths: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
 def plan(balls: Balls, cells: Region, centres: NDArray[Any]) -> Plan | None:
     """For centres that are packed in the runs `centres`, as in `Region.runs`."""
     offsets = [balls.offsets(axis) for axis in range(len(balls.shape))]
-    if len(offsets) == 1 or np.prod(list(map(len, offsets))) > _LARGEST_BLOCK:
-        return None
     reaches = [balls.reach(axis, steps) for axis, steps in enumerate(offsets)]
     shape = balls.padded(offsets)
     # Taps straight above and below then split no cache line, and no vector waits for itself.
-    shape[-1] = pitch = max(-(-shape[-1] // LANES), 2) * LANES
+    shape[-1] = max(-(-shape[-1] // LANES), 2) * LANES
     strides = raster_strides(shape)
+    if len(shape) == 1 or (ball := ball_steps(offsets, strides, balls.radius)) is None:
+        return None
     axes = list(zip(reaches, strides, offsets, balls.centres, strict=True))
-    first = 2 * pitch + LANES + offsets[-1].start % LANES
+    first = 2 * strides[0] + LANES + offsets[-1].start % LANES
     origin = first - sum(to.start * by for (to, _), by, _, _ in axes)
     end = origin + sum(to[-1] * by for (to, _), by, _, _ in axes) + 1
 
@@ -69,7 +72,8 @@ def plan(balls: Balls, cells: Region, centres: NDArray[Any]) -> Plan | None:
     columns = balls.centres[-1].start + centres[row, 1] + start
     reads = origin + rows[row] + columns, centres[row, 0] + start
     tables = (np.stack(columns, 1).astype(np.int32) for columns in (fills, reads))
-    return Plan(*tables, _taps(offsets, strides, balls.radius), pitch, end + (2 + _CHUNK) * LANES)
+    fills, reads = tables
+    return Plan(fills, reads, *_taps(ball, strides[0]), end + (2 + _CHUNK) * LANES)
 
 
 def _pieces(balls: Balls, cells: Region, held: list[range], strides: list[int]) -> Any:
@@ -84,26 +88,35 @@ def _pieces(balls: Balls, cells: Region, held: list[range], strides: list[int]) 
     return (each[lengths > 0] for each in (edges + start, offset + start - first, lengths))
 
 
-def _taps(offsets: list[range], strides: list[int], radius: int) -> NDArray[np.int32]:
-    """The ball, differenced along both diagonals."""
-    steps, pitch = np.ix_(*offsets), strides[-2]
-    ball = np.extract(sum(map(np.abs, steps)) <= radius, sum(map(np.multiply, steps, strides)))
-    places, which = np.unique(ball - np.c_[[0, pitch + 1, pitch - 1, 2 * pitch]], False, True)
-    weights = np.bincount(which.ravel(), np.repeat([1, -1, -1, 1], len(ball))).astype(int)
-    sides = np.array([places.repeat(np.maximum(sign * weights, 0)) for sign in (1, -1)])
-    sides = np.pad(sides, [(0, 0), (0, -sides.shape[1] % GROUP)])  # spare taps cancel
-    return np.concatenate(sides.reshape(2, -1, GROUP), 1).astype(np.int32)
+def _taps(ball: NDArray[np.int64], lag: int) -> tuple[NDArray[np.int32], int]:
+    """The ball differenced along both diagonals, or its cells if they are few; and `Plan.lag`."""
+    sides = differenced(ball, (lag + 1, lag - 1), GROUP)
+    if 2 * len(ball) < sides.size + _CONE_TAPS:  # most cells split a cache line
+        return ball.astype(np.int32), 0
+    return np.concatenate(sides.reshape(2, -1, GROUP), 1).astype(np.int32).ravel(), lag
+
+
+def cost(plan: Plan) -> int:
+    """In taps on a vector."""
+    return len(plan.fills) * (4 + _CONE_TAPS * (plan.lag > 0)) + len(plan.reads) * len(plan.taps)
+
+
+@inline
+def _digits(field: Any, scale: Any, fills: Any, k: int) -> Any:
+    values = load_first(field, fills[k, _PLACE], fills[k, _COUNT], 0)
+    return vector(rint(values * scale + dither(k * LANES)), np.int32)
 
 
 @routine
-def run_sums(field: Any, step: float, fills: Any, pitch: int, scratch: Any) -> None:
-    """Fill in the cone sums of a packed field, in units of `step`."""
+def fill(field: Any, step: float, fills: Any, lag: int, scratch: Any) -> None:
+    """Write the stream of a packed field, or its cone sums, in units of `step`."""
     scale, sums = vector(1 / step, field), scratch[_CHUNK * LANES :]
-    for k in range(len(fills)):
-        values = load_first(field, fills[k, _PLACE], fills[k, _COUNT], 0)
-        at, digits = fills[k, _POSITION], vector(rint(values * scale + dither(k * LANES)), sums)
-        digits += load(sums, at - pitch - 1) - load(sums, at - 2 * pitch)
-        store(sums, at, digits + load(sums, at - pitch + 1))
+    for k in range(0 if lag else len(fills)):
+        store(sums, fills[k, _POSITION], _digits(field, scale, fills, k))
+    for k in range(len(fills) if lag else 0):
+        at = fills[k, _POSITION]
+        digits = _digits(field, scale, fills, k) - load(sums, at - 2 * lag)
+        store(sums, at, digits + load(sums, at - lag - 1) + load(sums, at - lag + 1))
 
 
 @inline
@@ -114,24 +127,41 @@ def _group(sums: Any, taps: Any, at: int) -> Any:
     return plus - minus
 
 
+@inline
+def _add_groups(sums: Any, taps: Any, chunk: Any, totals: Any) -> None:
+    for first in range(0, len(taps), TAPS):
+        group = to_fixed_tuple(taps[first:], TAPS)
+        for k in range(len(chunk)):
+            total = _group(sums, group, chunk[k, _POSITION])
+            store(totals, k * LANES, total + load(totals, k * LANES) if first else total)
+
+
+@inline
+def _add_cells(sums: Any, taps: Any, chunk: Any, totals: Any) -> None:
+    """A whole ball has a centre and pairs of cells, and one that a torus cuts may lack a pair."""
+    odd = len(taps) % 2
+    for k in range(len(chunk)):
+        store(totals, k * LANES, load(sums, chunk[k, _POSITION] + taps[0]) if odd else vector(0, sums))
+    for first in range(odd, len(taps), 2):
+        a, b = taps[first], taps[first + 1]
+        for k in range(len(chunk)):
+            pair = load(sums, chunk[k, _POSITION] + a) + load(sums, chunk[k, _POSITION] + b)
+            store(totals, k * LANES, pair + load(totals, k * LANES))
+
+
 @routine
 def add_balls(
-    scratch: Any, step: float, reads: Any, groups: Any, base: Any, shift: float, out: Any
+    scratch: Any, step: float, reads: Any, taps: Any, lag: int, base: Any, shift: float, out: Any
 ) -> None:
     """out = base - shift + ball sums. `out` may be `base` only if no vector spills."""
-    sums, size = scratch[_CHUNK * LANES :], len(out)
-    steps, shifts, is_stack = vector(step, out), vector(shift, out), len(groups) > 1
+    sums, steps, shifts = scratch[_CHUNK * LANES :], vector(step, out), vector(shift, out)
     for first in range(0, len(reads), _CHUNK):
         chunk = reads[first : first + _CHUNK]
-        for group in range(1, len(groups)):
-            taps = to_fixed_tuple(groups[group], TAPS)
-            for k in range(len(chunk)):
-                total = _group(sums, taps, chunk[k, _POSITION])
-                store(scratch, k * LANES, total + load(scratch, k * LANES) if group > 1 else total)
-        taps = to_fixed_tuple(groups[0], TAPS)
+        if lag:
+            _add_groups(sums, taps, chunk, scratch)
+        else:
+            _add_cells(sums, taps, chunk, scratch)
         for k in range(len(chunk)):
-            total, place = _group(sums, taps, chunk[k, _POSITION]), chunk[k, _PLACE]
-            if is_stack:
-                total += load(scratch, k * LANES)
-            before = load_until(base, place, size, 0) - shifts
-            store_until(out, place, size, vector(total, out) * steps + before)
+            place = chunk[k, _PLACE]
+            before = load_until(base, place, len(out), 0) - shifts
+            store_until(out, place, len(out), vector(load(scratch, k * LANES), out) * steps + before)

@@ -19,6 +19,8 @@ from .weights import COLUMNS, piece_count, summarise_field
 MOST_CELLS = 2**22
 """In a window's padded box. Beyond this, the threads do better to share each frame."""
 
+_STAGE_TAPS = 12  # that cones add in the time of one stage of a filter
+
 
 class Ragged(NamedTuple):
     """A table for each frame, end to end."""
@@ -31,7 +33,7 @@ class Plan(NamedTuple):
     """A frame is summed on cones if it has taps, and otherwise by the stages of a filter."""
 
     radii: NDArray[np.int64]
-    pitches: NDArray[np.int64]
+    lags: NDArray[np.int64]
     outlines: NDArray[np.int64]  # of the windows
     views: NDArray[Any]
     runs: Ragged  # of the windows
@@ -57,7 +59,7 @@ def plan(
     scratch = [own.cells or other.scratch for own, other in zip(chosen, filters, strict=True)]
     return Plan(
         np.array([each.radius for each in balls]),
-        np.array([each.pitch for each in chosen]),
+        np.array([each.lag for each in chosen]),
         np.stack([window.outline for window in windows]),
         np.concatenate([each.views for each in filters]),
         *map(_ragged, (*tables, [each.stages for each in filters])),
@@ -79,11 +81,10 @@ def plan_one(window: Region, candidates: Region, balls: Balls, periods: tuple[in
 
 def _cones_if_faster(other: plans.Plan, balls: Balls, window: Region, centres: Any) -> cones.Plan:
     found = cones.plan(balls, window, centres)
-    if found:
-        taps = len(found.fills) + 2 * len(found.reads) * len(found.taps)
-        if taps * LANES <= 2 * len(other.stages) * other.length:
-            return found
-    return cones.Plan(*(np.empty((0, n), np.int32) for n in (3, 2, plans.TAPS)), 0, 0)
+    if found and cones.cost(found) <= _STAGE_TAPS * len(other.stages) * other.length / LANES:
+        return found
+    fills, reads, taps = (np.empty(shape, np.int32) for shape in ((0, 3), (0, 2), 0))
+    return cones.Plan(fills, reads, taps, 0, 0)
 
 
 def _ragged(parts: Sequence[NDArray[Any]]) -> Ragged:
@@ -118,8 +119,9 @@ def add_frame(
     layout = plan.radii[frame], plan.periods, runs, plan.outlines[frame]
     noise.draw_field(random, layout, variates, ratios)
     if len(taps):
-        cones.run_sums(ratios, step, _part(plan.fills, frame), plan.pitches[frame], scratch)
-        cones.add_balls(scratch, step, _part(plan.reads, frame), taps, base, shift, out)
+        lag = plan.lags[frame]
+        cones.fill(ratios, step, _part(plan.fills, frame), lag, scratch)
+        cones.add_balls(scratch, step, _part(plan.reads, frame), taps, lag, base, shift, out)
     else:
         stages, work = _part(plan.stages, frame), (scratch, spans, cursors)
         machine = sums.set_up(stages, plan.views[frame], runs, plan.centres, work)

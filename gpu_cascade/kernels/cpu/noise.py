@@ -87,6 +87,11 @@ def _terms(terms: Any, inside: int, k: int) -> Any:
 def _transform(variates: Any, start: int, stop: int, inside: int, law: Any, out: Any) -> None:
     terms, family, limit = law
     mean, std, a, b, c = _terms(terms, inside, start)
+    if family == _NORMAL and terms.shape[1] == 1:  # the usual case has a loop without branches
+        for k in range(start, stop - LANES + 1, LANES):
+            z = mean + std * load(variates, k)
+            store(out, k, (a * z + b) * z + c)
+        start += max(stop - start, 0) & -LANES
     for k in range(start, stop, LANES):
         if terms.shape[1] > 1:
             mean, std, a, b, c = _terms(terms, inside, k)

@@ -35,7 +35,7 @@ def lay_out(region: Region, periods: list[int]) -> Slots:
     row, start = vectors(lengths)
     corners = np.c_[*np.divmod(row, region.outline[1, 1]), runs[row, 1] + start] + region.outline[0]
     places = np.repeat((runs - region.runs)[:-1, 0], lengths) + np.arange(region.size)
-    return Slots(runs, region.outline, corners.astype(np.float32), places, np.array(periods))
+    return Slots(runs, region.outline, corners.astype(np.float32, "C"), places, np.array(periods))
 
 
 def spread(slots: Slots, values: NDArray[Any], fill: float) -> NDArray[np.float32]:

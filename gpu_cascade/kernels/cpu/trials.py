@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..courses import (
+    AFFECTED,
     AHEAD,
     BINS,
     EARLIEST,
@@ -64,7 +65,7 @@ def plan(course: Course) -> Plan:
 
 
 def _arrays(parts: Any) -> Any:
-    return parts._make(part.numpy() if isinstance(part, Tensor) else part for part in parts)
+    return parts._make([part.numpy() if type(part) is Tensor else part for part in parts])
 
 
 def run(plan: Plan, job: Job, report: Callable[[int], None]) -> int:
@@ -84,13 +85,8 @@ def run(plan: Plan, job: Job, report: Callable[[int], None]) -> int:
             with reporting:
                 report(done)
 
-    together(threads, work, lambda: _close(queue, count))
+    together(threads, work, lambda: queue.fill(count))
     return sum(ended)
-
-
-@kernel
-def _close(queue: Any, count: int) -> None:
-    fetch_and_add(queue, count)
 
 
 @inline
@@ -104,11 +100,13 @@ def _count_up_to(rising: Any, value: int) -> int:
 
 
 @inline
-def _draw_source(key: int, cumulative: Any, laid_out: Any, source: Any) -> None:
+def _draw_source(key: int, cumulative: Any, laid_out: Any, source: Any) -> int:
+    """Returns its slot."""
     pick = (word(key, np.intp(SOURCE_WORD)) & (2**63 - 1)) % cumulative[-1]
     place = laid_out.places[_count_up_to(cumulative, pick)]
     for axis in range(3):
         source[axis] = laid_out.corners[place // LANES, axis] + (axis == 2) * (place % LANES)
+    return place
 
 
 @routine
@@ -144,17 +142,21 @@ def _stops(plan: Any, thresholds: Any, number: int, frame: int, posterior: Any) 
 
 @inline
 def _run_trial(
-    plan: Any, noise: Any, key: int, prior: Any, thresholds: Any, ends: Any, trial: int, room: Any
+    plan: Any, noise: Any, key: int, priors: Any, thresholds: Any, ends: Any, trial: int, room: Any
 ) -> int:
     """Returns the frames that it read, or 0 if it outran the course."""
     (terms, family, limit, steps), (work, sums, points) = noise, room
     source, mean, weights, ndim = points[0], points[1], sums[0], ends.sources.shape[1]
     going, peak, tolls = (1 << len(thresholds.rules)) - 1, np.float64(0), np.float64(0)
+    (prior, cumulative), affected = priors, 0
+    place = _draw_source(key, cumulative, plan.slots, source)
     site = int(source[0]), int(source[1]), int(source[2])
     for frame in range(len(steps)):
         random = key, site, frame, (terms[min(frame, len(terms) - 1)], family, limit)
         base, step = weights if frame else prior, np.float64(steps[frame])
         frames.add_frame(plan.frames, frame, random, step, base, peak, weights, work)
+        shortfall = plan.shortfalls[frame, place] if len(plan.shortfalls) else 0
+        affected += int(plan.edges[frame, 1] - shortfall)
         peak = np.float64(slots.find_peak(weights))
         if plan.slots.periods[2]:
             total, variance = slots.moments_on_torus(weights, peak, plan.slots, sums, mean)
@@ -168,7 +170,7 @@ def _run_trial(
             if stops or frame >= thresholds.last_frame:
                 going, row = going ^ 1 << rule, ends.tables[rule, trial]
                 ends.stopped[rule, trial], row[TIME] = stops, thresholds.first_time + frame
-                row[VARIANCE] = row[LOSS] = variance
+                row[VARIANCE], row[LOSS], row[AFFECTED] = variance, variance, affected
                 for axis in range(ndim):
                     row[ESTIMATE + axis] = mean[3 - ndim + axis]
         if len(ends.trace) or (going and len(ends.tolls)):
@@ -209,9 +211,9 @@ def _run_trials(
             if ends.frames[trial]:
                 continue
             row = _count_up_to(starts.bounds, trial) - 1
-            key = word(starts.keys[row], starts.first + trial - starts.bounds[row])
-            _draw_source(key, cumulative[row], plan.slots, room[2][0])
-            read = _run_trial(plan, noise, key, weights[row], thresholds, ends, trial, room)
+            key = word(starts.keys[row], trial - starts.bounds[row])
+            prior = weights[row], cumulative[row]
+            read = _run_trial(plan, noise, key, prior, thresholds, ends, trial, room)
             if yields and not read:
                 fetch_and_add(queue, starts.trials)
                 return ended

@@ -29,6 +29,7 @@ from ..specs import (
     whole_regions,
 )
 from . import noise, plans, readings
+from . import trials as trials
 from . import weights as weighing
 from .geometry import cells_of, constants
 from .launch import blocks, launch
@@ -142,7 +143,7 @@ def draw(draws: Draws, law: Law) -> Tensor:
     out = keys.new_empty(len(keys), region.size, dtype=torch.float32)
     periods = constants(tuple(in_three_axes(draws.periods, 0)), keys.device)
     balls = draws.sources.contiguous(), periods, draws.time, draws.radius
-    terms = law.terms.contiguous(), law.limit, int(law.family), law.terms.shape[1] > 1
+    terms = law.terms.contiguous(), law.limit, int(law.family), law.has_wide, law.terms.shape[1] > 1
     launch(noise.draw_fields, programs, out, keys, *balls, *terms, *cells_of(region, keys.device))
     return out
 

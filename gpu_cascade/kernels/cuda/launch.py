@@ -30,6 +30,13 @@ def launch(kernel: Any, programs: int, *arguments: Any, warps: int = 4) -> None:
         kernel[(programs,)](*arguments, num_warps=warps, enable_fp_fusion=True)
 
 
+def resident_programs(device: torch.device, warps: int) -> int:
+    """About as many as a card runs at once. Any number serves the interpreter."""
+    if device.type != "cuda":
+        return 2
+    return torch.cuda.get_device_properties(device).multi_processor_count * 32 // warps
+
+
 def blocks(cells: int) -> int:
     """The programs that cover one field."""
     if cells > MOST_CELLS:

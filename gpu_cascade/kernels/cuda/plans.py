@@ -16,13 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..specs import Balls, raster_strides
-from ..views import VIEW, views
+from ..views import VIEW, ball_steps, differenced, views
 
 GROUP = 4
 """The pairs that a kernel reads at once."""
 
 _PASS = 5  # over a cell of the stream, in the time of reading a pair from the cache
-_MOST_PADDING = 16  # times the field, beyond which the plain form's clipped balls do better
+_MOST_PADDING = 16  # times the field, beyond which clipped balls do better
 _MARGIN = 3  # rows, that pairs reach beyond a ball
 
 Pair = tuple[int, int, int]
@@ -125,18 +125,20 @@ def _cheapest(ndim: int, radius: int, centres: int, stream: int) -> Method:
 def plan(balls: Balls, centres: int) -> Plan | None:
     """The cheapest plan for this many of the centres, or None where the plain form serves.
 
-    That is in 1-D, for round balls, where a ball meets itself on a torus, and where padding would
-    dwarf the field.
+    A ball is clipped where it meets itself on a torus, and where padding would dwarf the field. The
+    plain form serves in 1-D, for round balls, and for clipped ones that are large.
     """
     radius, ndim = balls.radius, len(balls.shape)
-    offsets = [range(-radius, radius + 1)] * ndim
-    shape = balls.padded(offsets)
-    meets_itself = any(w and 2 * radius >= n for w, n in zip(balls.wraps, balls.shape, strict=True))
-    is_dwarfed = prod(shape) > _MOST_PADDING * prod(balls.shape) + 2**12
-    if ndim == 1 or balls.squared or meets_itself or is_dwarfed:
+    if ndim == 1 or balls.squared:
         return None
-
-    method, margin = _cheapest(ndim, radius, centres, prod(shape)), 1
+    offsets = [range(-radius, radius + 1)] * ndim
+    meets_itself = any(w and 2 * radius >= n for w, n in zip(balls.wraps, balls.shape, strict=True))
+    is_dwarfed = prod(balls.padded(offsets)) > _MOST_PADDING * prod(balls.shape) + 2**12
+    if is_clipped := meets_itself or is_dwarfed:
+        offsets = [balls.offsets(axis) for axis in range(ndim)]
+    shape, margin = balls.padded(offsets), 1
+    shape[1] = max(shape[1], 2)  # so that both diagonals lead onwards
+    method = Method.BOTH_DIAGONALS if is_clipped else _cheapest(ndim, radius, centres, prod(shape))
     if method == Method.EDGES:  # sums within planes start afresh in each, so no ball may span two
         shape[1] = len(balls.centres[1]) + 2 * (radius + _MARGIN)
         places, held = balls.reach(1, offsets[1])
@@ -145,15 +147,21 @@ def plan(balls: Balls, centres: int) -> Plan | None:
     placed = np.array(views(balls, balls, offsets, strides, 0), VIEW)
     placed["origin"] += margin  # a stream starts with a zero
 
-    pairs = _pairs(method, strides, radius)
+    lags = strides[0] + strides[1], strides[0] - strides[1]
+    if not is_clipped:
+        pairs = _pairs(method, strides, radius)
+    elif (ball := ball_steps(offsets, strides, radius)) is not None:
+        pairs = [(0, *pair) for pair in differenced(ball, lags, GROUP).T.tolist()]
+    else:
+        return None
     last = sum((len(axis) - 1) * by for axis, by in zip(balls.centres, strides, strict=True))
     lead = max(max(pair[1:]) for pair in pairs)
     length = int(placed["origin"][1]) + last + lead + 1
     if 4 * length + 16 * strides[0] >= 2**31:
         return None
 
-    first, second = Scan(strides[0] + strides[1], length), Scan(strides[0] - strides[1], length)
-    closes = ndim == 2 and method == Method.BOTH_DIAGONALS
+    first, second = (Scan(lag, length) for lag in lags)
+    closes = ndim == 2 and method == Method.BOTH_DIAGONALS and not is_clipped
     edges = map(Scan, _edge_lags(strides), [length, length, strides[0], strides[0]])
     return Plan(
         table=(*placed.view(np.int64).tolist(), *chain(*pairs)),

@@ -48,6 +48,12 @@ def _run(flat: tl.tensor, carry: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     return sums.reshape(flat.shape), carry + tl.sum(totals, 1, keep_dims=True)
 
 
+@triton.jit
+def round_fairly(values: tl.tensor, places: tl.tensor) -> tl.tensor:
+    """Dithered by the golden ratio, so that the errors of equal values cancel."""
+    return tl.floor(values + ((places * 633 & 1023) + 0.5) * (1 / 1024))
+
+
 @kernel
 def open_stream(
     out: tl.tensor,
@@ -76,8 +82,8 @@ def open_stream(
         values = tl.load(fields + field * cells + places, held, 0)
         if terms is not None:
             values = weigh(values, places, held, cells, terms, PER_CELL)
-        if carry.dtype == tl.int32:  # dithered by the golden ratio, so equal values' errors cancel
-            digits = tl.floor(values * per_step + ((places * 633 & 1023) + 0.5) * (1 / 1024))
+        if carry.dtype == tl.int32:
+            digits = round_fairly(values * per_step, places)
         else:
             digits = tl.floor(
                 (values - tl.floor(values * per_above + 0.5) * above) * per_step + 0.5
@@ -125,6 +131,17 @@ def _differences(
 
 
 @triton.jit
+def ball_sums(
+    streams: tl.tensor, length: tl.tensor, pairs: tl.tensor, count: tl.tensor, positions: tl.tensor
+) -> tl.tensor:
+    sums, pair = tl.zeros(positions.shape, streams.dtype.element_ty), count * 0
+    while pair < count:
+        sums += _differences(streams, length, pairs + 3 * pair, positions)
+        pair += _GROUP
+    return sums
+
+
+@triton.jit
 def _start_from(
     field: tl.tensor,
     places: tl.tensor,
@@ -165,11 +182,7 @@ def gather_balls(
     field, places, held = own_block(cells)
     z, y, x = coordinates(places, held, outline, index, SOLID)
     positions = tl.where(held, position_of(table + VIEW_LENGTH, z, y, x), 0)
-    sums, pair = tl.zeros(places.shape, streams.dtype.element_ty), pairs * 0
-    while pair < pairs:
-        group = table + 2 * VIEW_LENGTH + 3 * pair
-        sums += _differences(streams + field * stride, length, group, positions)
-        pair += _GROUP
+    sums = ball_sums(streams + field * stride, length, table + 2 * VIEW_LENGTH, pairs, positions)
     values = sums.to(out.dtype.element_ty) * step
     if weights is not None:
         values += _start_from(field, places, held, cells, weights, moments, columns, rows)
