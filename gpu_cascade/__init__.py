@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .balls import ball_sum as ball_sum
     from .cascade import Cascade as Cascade
     from .certificate import certify as certify
+    from .errors import BackendWarning as BackendWarning
     from .errors import DirectedWarning as DirectedWarning
     from .errors import HorizonWarning as HorizonWarning
     from .errors import InputError as InputError
@@ -40,6 +41,7 @@ __version__ = "0.1.0"
 
 # Each name loads on first use, so that the command starts without importing torch.
 _MODULES = {
+    "BackendWarning": "errors",
     "Bernoulli": "signals",
     "Cascade": "cascade",
     "DirectedWarning": "errors",

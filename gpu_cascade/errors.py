@@ -14,6 +14,10 @@ class HorizonWarning(UserWarning):
     """Some trials reached the horizon before their rule stopped them."""
 
 
+class BackendWarning(UserWarning):
+    """Triton cannot be used on a card, so plain torch runs there."""
+
+
 class DirectedWarning(UserWarning):
     """A directed graph was taken as undirected."""
 

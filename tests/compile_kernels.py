@@ -3,8 +3,12 @@
 The primitives are called as usual, with a driver that compiles each launch and runs nothing.
 """
 
+import re
+import subprocess
 import sys
 from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import torch
@@ -12,11 +16,14 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction
 
-from gpu_cascade import Bernoulli, Gaussian, InputError, Lattice, Poisson, ball_sum
+from gpu_cascade import Bernoulli, Gaussian, InputError, Lattice, Poisson, ball_sum, kernels
 from gpu_cascade.belief import prior_belief
+from gpu_cascade.endings import Endings
 from gpu_cascade.kernels import cuda
 from gpu_cascade.kernels.regions import Region
 from gpu_cascade.kernels.specs import Balls, Draws, Fields
+from gpu_cascade.problem import Problem
+from gpu_cascade.stopping import VarianceRule
 
 CPU = torch.device("cpu")
 compiled = {}
@@ -44,10 +51,28 @@ def track(space, signal, radius, count, dtype=torch.float32):
     cuda.update(belief.weights, belief.table, frames, signal.quadratic(space.shape, CPU), balls)
 
 
+def run_whole(space, signal, prior, count, keep=None):
+    options = {"seed": count, "horizon": None, "batch_size": None, "device": CPU}
+    problem = Problem(space, signal, prior, **options, backend="triton")
+    Endings(problem.batches, [VarianceRule()], problem.starts(range(count)), keep).run()
+
+
+def spills(binary):
+    """The registers that a kernel uses, and the bytes that it keeps in local memory."""
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "kernel.cubin")).write_bytes(binary.asm["cubin"])
+        command = triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", path
+        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    registers, stack, local = (int(re.search(rf"{x}:(\d+)", usage)[1]) for x in ("REG", "STACK", "LOCAL"))
+    return registers, stack + local
+
+
 def everyday_work(side, radii, counts):
     for radius, count in product(radii, counts):
         track(Lattice((side, side + 1)), Gaussian(), radius, count)
         simulate(Lattice((side, side)), Gaussian(), None, radius, count)
+        track(Lattice((side, 7 * side)), Gaussian(), radius, count)
+        run_whole(Lattice((side, side + radius)), Gaussian(), None, count)
 
 
 def other_work():
@@ -55,7 +80,13 @@ def other_work():
     simulate(solid, Poisson(1, per_site), solid.ball((20, 20, 20), 9), 4, 2)
     simulate(Lattice((9, 9), periodic=True), Bernoulli(0.1, 0.9), None, 1, 2)
     track(solid, Poisson(1, per_site), 15, 1, torch.float64)
-    track(Lattice((300, 300)), Gaussian(), 20, 1)
+    track(Lattice((300, 300)), Gaussian(), 60, 1)
+    track(Lattice((300, 300)), Poisson(1, per_site[0, 0, :1]), 20, 1)
+    track(Lattice((300, 300)), Poisson(1, torch.ones(300) * 2), 20, 1, torch.float64)
+    run_whole(solid, Gaussian(), None, 2, "tolls")
+    run_whole(solid, Poisson(99, 100 + per_site), solid.ball((20, 20, 20), 9), 2, "trace")
+    run_whole(Lattice((9, 9), periodic=True), Bernoulli(0.1, 0.9), None, 2)
+    run_whole(Lattice((9, 9, 9), periodic=True), Poisson(60, 70), None, 2, "trace")
     cuda.weigh(torch.zeros(1, 9), Gaussian().quadratic((9,), CPU))
     cuda.moments(prior_belief(solid, None)[0].weights, torch.float64)
     cuda._extremes(torch.ones(1, 9))
@@ -78,6 +109,10 @@ def main(capability):
     JITFunction.run = compile_only
     measure = cuda._largest_ratio  # nothing runs, so its result would be garbage
     cuda._largest_ratio = lambda *arguments: measure(*arguments).fill_(1)
+    run, update = cuda.trials.run, cuda.strips.update
+    cuda.trials.run = lambda plan, job, report: run(plan, job, report) + job.starts.trials
+    cuda.strips.update = lambda *arguments: [each.fill_(1) for each in update(*arguments)]
+    kernels.serves = lambda *_: True
 
     everyday_work(41, radii=(2, 9), counts=(3,))
     before = len(compiled)
@@ -85,13 +120,15 @@ def main(capability):
     assert len(compiled) == before, "another size, radius or batch compiled a kernel again"
 
     other_work()
-    modules = cuda.noise, cuda.readings, cuda.sums, cuda.weighing
+    modules = cuda.noise, cuda.readings, cuda.strips, cuda.sums, cuda.trials, cuda.weighing
     functions = [item for module in modules for item in vars(module).values()]
-    kernels = {f.__name__ for f in functions if isinstance(f, JITFunction) and f.do_not_specialize}
-    assert {binary.name for binary in compiled.values()} == kernels
+    names = {f.__name__ for f in functions if isinstance(f, JITFunction) and f.do_not_specialize}
+    assert {binary.name for binary in compiled.values()} == names
     for binary in compiled.values():
         assert f".target sm_{capability}" in binary.asm["ptx"]
-        assert binary.asm["cubin"]
+        registers, spilt = spills(binary)
+        print(f"{binary.name}: {registers} registers, {spilt} bytes spilt")
+        assert not spilt, binary.name
         if binary.name in ("open_stream", "scan", "close_stream"):
             assert "order = [0, 1, 2]" not in binary.asm["ttgir"], "lanes must lie along a row"
 

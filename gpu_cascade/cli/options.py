@@ -61,7 +61,7 @@ Device = Annotated[
 ]
 Backend = Annotated[
     Literal["auto", "torch", "numba", "triton"],
-    typer.Option(help="auto is numba on the CPU, torch elsewhere; triton is for CUDA."),
+    typer.Option(help="auto is numba on the CPU, triton on CUDA, and torch elsewhere."),
 ]
 
 

@@ -1,5 +1,6 @@
 """A few array primitives, and the one place that picks their implementation."""
 
+import warnings
 from functools import cache
 from importlib.util import find_spec
 from typing import Literal
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ..devices import CPU
-from ..errors import InputError, one_of
+from ..errors import BackendWarning, InputError, one_of
 from . import plain
 from .specs import Kernels
 
@@ -72,11 +73,41 @@ def _triton() -> tuple[Kernels, bool]:
     return cuda, cuda.INTERPRETED
 
 
+def _triton_fault(device: torch.device) -> str | None:
+    """Why Triton cannot be trusted on a device, if it cannot."""
+    from .probation import first_disagreement
+
+    if find_spec("triton") is None:
+        return "Triton is not installed"
+    try:
+        with torch.inference_mode(False), torch._C._DisableFuncTorch():
+            job = first_disagreement(_triton()[0], device)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # a missing C compiler, an old card or driver: each fails its own way
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        return f"Triton cannot compile or run its kernels ({cause[:300]})"
+    return job and f"Triton disagrees with plain torch on {job}"
+
+
+@cache
+def _default_on_card(device: torch.device) -> Backend:
+    if fault := _triton_fault(device):
+        message = f"{fault}, so {device} runs plain torch, which is slower"
+        warnings.warn(f"{message}. backend='torch' chooses that without this notice", BackendWarning, stacklevel=1)
+    return "torch" if fault else "triton"
+
+
 def resolve(backend: Backend, device: torch.device) -> Backend:
-    """What "auto" means. Triton is not yet proven on a card, so must be named."""
+    """What "auto" means. On CUDA that is Triton, once it has passed a check on that card."""
     if check(backend) != "auto":
         return backend
-    return "numba" if device == CPU else "torch"
+    if device.type != "cuda":
+        return "numba" if device == CPU else "torch"
+    if torch.cuda.is_current_stream_capturing():  # a CUDA graph allows no wait, and Triton's needs one
+        return "torch"
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return _default_on_card(torch.device("cuda", index))
 
 
 def serves(backend: Backend, device: torch.device) -> bool:
@@ -88,7 +119,7 @@ def serves(backend: Backend, device: torch.device) -> bool:
 
 def pick(backend: Backend, device: torch.device, *inputs: Tensor) -> Kernels:
     """The kernels for work on `inputs`. Only the plain ones let torch see that work."""
-    if (name := resolve(backend, device)) == "torch" or (inputs and not is_bare(*inputs)):
+    if (inputs and not is_bare(*inputs)) or (name := resolve(backend, device)) == "torch":
         return plain
     if not serves(name, device):
         raise InputError(

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
-from .specs import Extent
+from .specs import LARGEST_FLOAT32_RATIO, Extent
 
 NEIGHBOURS = 8
 """A field's faintest part is the least mean magnitude of this many values in a row."""
@@ -96,6 +96,26 @@ def for_tracking(plan: Plan, bound: float, discrete: bool, dtype: torch.dtype) -
     bound, resolution = max(bound, FAINTEST), tracking_resolution(plan, dtype)
     narrow = None if discrete else _narrow(plan, bound, resolution)
     return narrow or _wide(plan, bound, resolution)
+
+
+def before_measuring(
+    plan: Plan, guess: float, discrete: bool, dtype: torch.dtype
+) -> tuple[Digits, float]:
+    """One digit for tracking, with room for ratios of up to `guess` if its resolution allows.
+
+    Also gives the largest ratio that it does hold.
+    """
+    is_narrow = dtype == torch.float32 and not discrete
+    terms, bits = (plan.narrow_terms, 32) if is_narrow else (plan.ball, 64)
+    step, most = step_and_limit(guess, tracking_resolution(plan, dtype), terms, bits)
+    return Digits([step], np.int32 if is_narrow else np.int64), most
+
+
+def step_and_limit(guess: float, resolution: float, terms: int, bits: int) -> tuple[float, float]:
+    """The step for sums of so many ratios, and the largest ratio that they can then hold."""
+    wanted = ldexp(1.0, frexp(1.01 * max(guess, FAINTEST) * terms)[1] - bits + 1)
+    step = min(wanted, ldexp(1.0, frexp(resolution)[1] - 1))
+    return step, min(ldexp(step, bits - 1) / (1.01 * terms), LARGEST_FLOAT32_RATIO)
 
 
 def for_simulation(plan: Plan, extent: Extent) -> Digits:

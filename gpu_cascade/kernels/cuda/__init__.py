@@ -28,15 +28,17 @@ from ..specs import (
     Quadratic,
     whole_regions,
 )
-from . import noise, plans, readings
+from . import noise, plans, readings, strips
 from . import trials as trials
 from . import weights as weighing
 from .geometry import cells_of, constants
-from .launch import blocks, launch
+from .launch import MOST_CELLS, blocks, launch
 from .passes import Source, Start, add_balls, merged
 
 INTERPRETED: bool = knobs.runtime.interpret
 """Whether Triton's interpreter runs the kernels, which it can do on CPU tensors."""
+
+_USUAL_RATIO = 32.0  # which few readings exceed, so that few updates are done twice
 
 
 def _flat(fields: Tensor, cells: int) -> Tensor:
@@ -83,6 +85,8 @@ def ball_sum(
 
 
 def weigh(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+    if frames.shape[1] > MOST_CELLS:
+        return plain.weigh(frames, quadratic)
     out = frames.new_empty(frames.shape, dtype=torch.float64)
     return out, _largest_ratio(_flat(frames, frames.shape[1]), quadratic, out).item()
 
@@ -102,13 +106,23 @@ def accumulate(
 def update(
     weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
 ) -> tuple[Tensor, Tensor] | Evidence | None:
-    """Reads the frames twice, which moves fewer bytes than storing their ratios."""
+    """In one pass if it can. Otherwise it reads the frames twice, and stores no ratios."""
     cells, centres = Region.whole(balls.shape), weights.region
-    if not (plan := plans.plan(balls, centres.size)):
+    if cells.size > MOST_CELLS or not (plan := plans.plan(balls, centres.size)):
         return None
     source = Source(_flat(frames, cells.size), quadratic)
     start, discrete = _start(weights, table, len(source.values)), quadratic.domain != Domain.REAL
-    if not isfinite(bound := _largest_ratio(source.values, quadratic, None).item()):
+    if at_once := strips.plan(balls, centres):
+        guess, most = digits.before_measuring(at_once, _USUAL_RATIO, discrete, frames.dtype)
+        arguments = source, int(quadratic.domain), start, at_once, guess, frames.dtype
+        values, pieces, largest = strips.update(*arguments)
+        table_after = merged(pieces)  # launched before the wait, which it then overlaps
+        if (bound := largest.amax().item()) <= most:
+            return values, table_after
+        del values
+    else:
+        bound = _largest_ratio(source.values, quadratic, None).item()
+    if not isfinite(bound):
         return None
     places = digits.for_tracking(plan, bound, discrete, frames.dtype)
     if places is None or bound > LARGEST_FLOAT32_RATIO:
@@ -120,6 +134,8 @@ def update(
 
 
 def moments(weights: Fields, dtype: torch.dtype) -> Tensor:
+    if prod(weights.region.shape) > MOST_CELLS:
+        return plain.moments(weights, dtype)
     values, region = weights.values.contiguous(), weights.region
     shape = len(values), blocks(region.size), weighing.COLUMNS.value
     pieces, where = values.new_empty(shape, dtype=torch.float64), cells_of(region, values.device)
@@ -129,6 +145,8 @@ def moments(weights: Fields, dtype: torch.dtype) -> Tensor:
 
 
 def expectation(weights: Tensor, table: Tensor, wanted: Tensor, values: Tensor) -> Tensor:
+    if len(values) > MOST_CELLS:
+        return plain.expectation(weights, table, wanted, values)
     out = table.new_empty(len(table), blocks(len(values)))
     arguments = weights.contiguous(), table.contiguous(), table.shape[1], wanted.contiguous()
     launch(weighing.average_blocks, out.numel(), *arguments, values.contiguous(), len(values), out)
@@ -136,7 +154,7 @@ def expectation(weights: Tensor, table: Tensor, wanted: Tensor, values: Tensor) 
 
 
 def draw(draws: Draws, law: Law) -> Tensor:
-    if len(draws.periods) == 1:
+    if len(draws.periods) == 1 or prod(draws.region.shape) > MOST_CELLS:
         return plain.draw(draws, law)
     keys, region = draws.keys.contiguous(), draws.region
     programs = len(keys) * blocks(region.size)

@@ -22,7 +22,7 @@ from .noise import draw_ratios, steps_apart
 from .readings import INFINITY
 from .sums import ball_sums, round_fairly
 
-_STEPS = tl.constexpr(8)  # rows of a running sum that a thread reads at once
+_STEPS = tl.constexpr(4)  # rows of a running sum that a thread reads at once
 _RADIUS, _CELLS, _POINTS, _PLACES, _LENGTH, _SCANS, _LAST_SCAN, _PAIRS, _PAIR_COUNT, _ORIGIN = map(
     tl.constexpr, range(10)
 )

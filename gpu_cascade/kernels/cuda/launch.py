@@ -8,13 +8,14 @@ import torch
 import triton
 import triton.language as tl
 
-from ...errors import InputError
-
 BLOCK = tl.constexpr(1024)
 """The packed cells that one program takes."""
 
+REGISTERS = 128
+"""For a long kernel. Left to itself, the assembler would take fewer and spill the rest."""
+
 MOST_CELLS = 2**30
-"""In a field, so that places within it are 32-bit. Places of fields are 64-bit."""
+"""In a field, so that places within it are 32-bit. The plain form takes larger ones."""
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -24,23 +25,24 @@ def kernel(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=varying)
 
 
-def launch(kernel: Any, programs: int, *arguments: Any, warps: int = 4) -> None:
-    """Run independent programs on the device of the first argument."""
+def launch(
+    kernel: Any, programs: int, *arguments: Any, warps: int = 4, registers: int | None = None
+) -> None:
+    """Run programs on the device of the first argument, with up to some registers a thread."""
     with torch.cuda.device_of(arguments[0]):
-        kernel[(programs,)](*arguments, num_warps=warps, enable_fp_fusion=True)
+        kernel[(programs,)](*arguments, num_warps=warps, maxnreg=registers, enable_fp_fusion=True)
 
 
 def resident_programs(device: torch.device, warps: int) -> int:
-    """About as many as a card runs at once. Any number serves the interpreter."""
+    """As many as a card runs at once with `REGISTERS`. Any number serves the interpreter."""
     if device.type != "cuda":
         return 2
-    return torch.cuda.get_device_properties(device).multi_processor_count * 32 // warps
+    processors = torch.cuda.get_device_properties(device).multi_processor_count
+    return processors * (2**16 // (REGISTERS * 32 * warps))
 
 
 def blocks(cells: int) -> int:
     """The programs that cover one field."""
-    if cells > MOST_CELLS:
-        raise InputError(f"backend 'triton' takes up to 2**30 sites, got {cells:,}; use 'torch'")
     return -(-cells // BLOCK.value)
 
 

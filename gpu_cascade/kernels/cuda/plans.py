@@ -73,7 +73,7 @@ def _on_one_diagonal(strides: list[int], radius: int) -> Iterator[tuple[int, int
             yield _line(top + k * (strides[0] - strides[1]), strides[0] + strides[1], side)
 
 
-def _on_both_diagonals(strides: list[int], radius: int) -> Iterator[tuple[int, int]]:
+def on_both_diagonals(strides: list[int], radius: int) -> Iterator[tuple[int, int]]:
     for top, side in _squares(strides, radius):
         last, before = _line(top, strides[0] - strides[1], side)
         yield _line(last, strides[0] + strides[1], side)
@@ -93,7 +93,7 @@ def _edge_lags(strides: list[int]) -> list[int]:
 
 def _on_edges(strides: list[int], radius: int) -> Iterator[Pair]:
     """Follow each corner of the widest diamond to both tips of the ball."""
-    widest, inner = (chain(*_on_both_diagonals(strides, r)) for r in (radius, radius - 1))
+    widest, inner = (chain(*on_both_diagonals(strides, r)) for r in (radius, radius - 1))
     for k, (corner, next_corner) in enumerate(zip(widest, inner, strict=True)):
         for x, first, count in (1, corner, radius + 1), (-1, next_corner - 1, radius):
             step = next_corner + x - corner
@@ -104,7 +104,7 @@ def _on_edges(strides: list[int], radius: int) -> Iterator[Pair]:
 def _pairs(method: Method, strides: list[int], radius: int) -> list[Pair]:
     if method == Method.EDGES:
         return list(_on_edges(strides, radius))
-    diamond = _on_one_diagonal if method == Method.ONE_DIAGONAL else _on_both_diagonals
+    diamond = _on_one_diagonal if method == Method.ONE_DIAGONAL else on_both_diagonals
     pairs = list(_stacked(diamond, strides, radius))
     return pairs + [(0, 0, 0)] * (-len(pairs) % GROUP)
 

@@ -44,6 +44,16 @@ def weigh(
     return tl.where(held & (readings == readings), ratios, 0)  # NaN alone differs from itself
 
 
+@triton.jit
+def checked(ratios: tl.tensor, readings: tl.tensor, domain: tl.tensor) -> tl.tensor:
+    """The ratios, with infinity where a reading has none."""
+    invalid = ratios != ratios
+    if domain != _REAL:
+        most = tl.where(domain == _BINARY, 1, INFINITY)
+        invalid |= (tl.floor(readings) < readings) | (readings < 0) | (readings > most)
+    return tl.where(invalid, INFINITY, ratios)
+
+
 @kernel
 def measure_ratios(
     fields: tl.tensor,
@@ -60,11 +70,7 @@ def measure_ratios(
     ratios = weigh(readings, places, held, cells, terms, PER_CELL)
     if out is None:
         ratios = ratios.to(tl.float32)
-    invalid = ratios != ratios
-    if domain != _REAL:
-        most = tl.where(domain == _BINARY, 1, INFINITY)
-        invalid |= (tl.floor(readings) < readings) | (readings < 0) | (readings > most)
-    ratios = tl.where(invalid, INFINITY, ratios)
+    ratios = checked(ratios, readings, domain)
     if out is not None:
         tl.store(out + field * cells + places, ratios, held)
     tl.store(largest + tl.program_id(0), tl.max(tl.abs(ratios)))

@@ -54,6 +54,23 @@ def round_fairly(values: tl.tensor, places: tl.tensor) -> tl.tensor:
     return tl.floor(values + ((places * 633 & 1023) + 0.5) * (1 / 1024))
 
 
+@triton.jit
+def to_digits(
+    values: tl.tensor,
+    places: tl.tensor,
+    per_step: tl.tensor,
+    above: tl.tensor,
+    per_above: tl.tensor,
+    like: tl.tensor,
+) -> tl.tensor:
+    """The part of each value below the place value `above`, if that is not zero, in whole steps."""
+    if like.dtype == tl.int32:
+        digits = round_fairly(values * per_step, places)
+    else:
+        digits = tl.floor((values - tl.floor(values * per_above + 0.5) * above) * per_step + 0.5)
+    return digits.to(like.dtype)
+
+
 @kernel
 def open_stream(
     out: tl.tensor,
@@ -82,13 +99,7 @@ def open_stream(
         values = tl.load(fields + field * cells + places, held, 0)
         if terms is not None:
             values = weigh(values, places, held, cells, terms, PER_CELL)
-        if carry.dtype == tl.int32:
-            digits = round_fairly(values * per_step, places)
-        else:
-            digits = tl.floor(
-                (values - tl.floor(values * per_above + 0.5) * above) * per_step + 0.5
-            )
-        sums, carry = _run(digits.to(carry.dtype), carry)
+        sums, carry = _run(to_digits(values, places, per_step, above, per_above, carry), carry)
         tl.store(out + field * length + positions, sums, lanes & (positions < length))
         start += STEPS * WARPS * lag
 
@@ -142,7 +153,7 @@ def ball_sums(
 
 
 @triton.jit
-def _start_from(
+def start_from(
     field: tl.tensor,
     places: tl.tensor,
     held: tl.tensor,
@@ -185,7 +196,7 @@ def gather_balls(
     sums = ball_sums(streams + field * stride, length, table + 2 * VIEW_LENGTH, pairs, positions)
     values = sums.to(out.dtype.element_ty) * step
     if weights is not None:
-        values += _start_from(field, places, held, cells, weights, moments, columns, rows)
+        values += start_from(field, places, held, cells, weights, moments, columns, rows)
     tl.store(out + field * cells + places, values, held)
     if weights is not None:
         row = pieces + tl.program_id(0).to(tl.int64) * COLUMNS
@@ -227,7 +238,7 @@ def close_stream(
         held &= lanes
         values = tl.zeros(places.shape, out.dtype.element_ty)
         if weights is not None:
-            values = _start_from(field, places, held, cells, weights, moments, columns, rows)
+            values = start_from(field, places, held, cells, weights, moments, columns, rows)
         group, readable = table + 2 * VIEW_LENGTH, tl.minimum(positions, length - 1 - lead)
         gains = _differences(streams + field * length, length, group, readable)
         sums, carry = _run(gains.to(tl.int64), carry)

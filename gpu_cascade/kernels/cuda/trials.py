@@ -19,7 +19,7 @@ from ..regions import Region, in_three_axes
 from ..specs import Balls
 from . import frames, plans, posteriors
 from .geometry import constants
-from .launch import kernel, launch, resident_programs
+from .launch import REGISTERS, kernel, launch, resident_programs
 from .noise import word
 
 _MOST_SCRATCH = 2**23  # cells; beyond this, a few programs would each do too much alone
@@ -82,7 +82,7 @@ def run(plan: Plan, job: Job, report: Callable[[int], None]) -> int:
     for first in range(0, trials, at_once):
         stop = min(first + at_once, trials)
         queue = send(np.array([first, 0, 0], np.int32), device)
-        launch(run_trials, programs, queue, stop, *arguments, warps=warps)
+        launch(run_trials, programs, queue, stop, *arguments, warps=warps, registers=REGISTERS)
         _, done, outran = queue.tolist()
         ended += done
         report(done)
@@ -183,7 +183,7 @@ def run_trials(
             )  # fmt: skip
             frames.run_sums(numbers, plan, digits, streams, 32 * WARPS)
             peak = frames.add_balls(
-                numbers, plan, streams, step, points, count, base, peak, weights, SOLID, SIZE
+                numbers, plan, streams, step, points, count, base, peak, weights, SOLID, SIZE // 2
             )
             base, most = weights, tl.load(edges + 2 * frame + 1)
             is_cut = tl.load(edges + 2 * frame) < most
