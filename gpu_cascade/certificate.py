@@ -99,6 +99,7 @@ def certify(
     checkpoint: Folder | None = None,
     distributed: bool = True,
     progress: bool = True,
+    keep: int | None = None,
 ) -> Certificate:
     """Bound a fitted rule's risk from above on fresh `trials`, and every rule's from below.
 
@@ -111,12 +112,10 @@ def certify(
     level, trials = real_number("level", level, 0, 1), whole_number("trials", trials, 2)
     paths, rollouts = whole_number("paths", paths, 2), whole_number("rollouts", rollouts, PILOT)
     options: dict[str, Any] = {"seed": seed, "horizon": rule.horizon, "batch_size": batch_size}
-    options |= {"device": device, "backend": backend}
+    options |= {"device": device, "backend": backend, "checkpoint": checkpoint}
     sharing: dict[str, Any] = {"distributed": distributed, "progress": progress}
 
-    result = monte_carlo(
-        space, signal, rule, prior, trials=trials, checkpoint=checkpoint, **options, **sharing
-    )
+    result = monte_carlo(space, signal, rule, prior, trials=trials, keep=keep, **options, **sharing)
     experiment = _Regrets(Problem(space, signal, prior, **options), rule, rollouts)
     folder = None if checkpoint is None else subfolder(checkpoint, {"rollouts": rollouts})
     regrets = run_trials(experiment, paths, checkpoint=folder, **sharing)["regret"]

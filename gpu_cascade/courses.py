@@ -49,7 +49,7 @@ class Planner:
         self._longest: Planned | None = None
 
     def beyond(self, frames: int, most: int, form: WholeTrials) -> Planned | None:
-        """A course of more than `frames` frames if possible; None if not even one can be planned."""
+        """A course of more than `frames` frames if possible; None if none can be planned."""
         known = self._longest
         if not (known and (known.is_final or len(known.ball_cells) > frames)):
             wanted = min(max(frames + frames // 2, _FIRST_FRAMES), most)

@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from . import hosts
 from .errors import InputError
 
 CPU = torch.device("cpu")
@@ -102,7 +102,7 @@ def broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
 def free_memory(device: torch.device) -> int:
     """Bytes that new tensors can take. Other devices than CUDA share the host's memory."""
     if device.type != "cuda":
-        return psutil.virtual_memory().available
+        return hosts.free_bytes()
     free, _ = torch.cuda.mem_get_info(device)
     stats = torch.cuda.memory_stats_as_nested_dict(device)  # flattening them outlasts an update
     cached = stats["reserved_bytes"]["all"]["current"] - stats["allocated_bytes"]["all"]["current"]
@@ -112,7 +112,10 @@ def free_memory(device: torch.device) -> int:
 def require_memory(job: str, size: int, device: torch.device = CPU) -> None:
     """Refuse a job of `size` bytes before it allocates them."""
     if size > _ALWAYS_FITS and size > (free := free_memory(device)):
+        ranks = 1 if device.type == "cuda" else hosts.local_ranks()
         raise InputError(
             f"{job} needs about {size / 2**30:,.1f} GiB of memory, "
             f"but {device} has {free / 2**30:,.1f} GiB free"
+            + f" for each of the {ranks} ranks on this host"
+            * (ranks > 1)
         )

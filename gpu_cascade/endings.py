@@ -1,4 +1,4 @@
-"""Trials run until some rules end them: whole in a kernel if it can, and otherwise frame by frame."""
+"""Trials run until some rules end them: whole in a kernel, or else frame by frame."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,14 +15,26 @@ from .devices import may_hold
 from .errors import InputError
 from .kernels.courses import ESTIMATE, MOST_RULES, TRACED, Ends, Job, Starts
 from .posterior import Posterior
-from .rules import Rule, as_arrays, features, objective_of, threshold_of
-from .simulation import Batch
+from .rules import Rule, Threshold, as_arrays, features, objective_of, threshold_of
+from .simulation import Batch, Simulation
 
 Report = Callable[[int], None]
 
 
+def _for_kernel(simulation: Simulation, rule: Rule) -> Threshold | None:
+    threshold, has_kernel = threshold_of(rule), simulation.kernels.trials and simulation.law
+    return threshold if has_kernel and threshold and threshold.objective == "squared" else None
+
+
+def groups(simulation: Simulation, rules: Sequence[Rule]) -> list[list[int]]:
+    """The numbers of the rules that can share a pass, and still get the trials they have alone."""
+    whole = [k for k, rule in enumerate(rules) if _for_kernel(simulation, rule)]
+    found = [whole[first : first + MOST_RULES] for first in range(0, len(whole), MOST_RULES)]
+    return list(filter(None, [*found, [k for k in range(len(rules)) if k not in whole]]))
+
+
 class Endings:
-    """Keeps each trial at each rule's stop, or else at its last frame.
+    """Keeps each trial at each rule's stop, or else at its last frame, for one of the `groups`.
 
     With `keep`, it also sums each trial's `tolls`, or keeps a `trace` of every frame. Both are
     described at `Ends`, and are for a single rule.
@@ -57,18 +69,19 @@ class Endings:
     def run(self, report: Report = lambda _: None) -> Ends:
         if self._run_whole(report) < self.starts.trials:
             (places,) = (self.ends.frames == 0).nonzero(as_tuple=True)
-            self.ends.stopped[:, places] = False
             self.batches.run(self.starts, places, self._visit, report)
         return self.ends
 
     def _run_whole(self, report: Report) -> int:
         """Run trials in the kernel, on ever longer courses. Returns how many ended there."""
-        simulation, found = self.batches.simulation, map(threshold_of, self.rules)
-        thresholds = [each for each in found if each and each.objective == "squared"]
+        simulation = self.batches.simulation
+        thresholds = list(filter(None, (_for_kernel(simulation, rule) for rule in self.rules)))
         form, law = simulation.kernels.trials, simulation.law
-        if not (form and law and len(thresholds) == len(self.rules) <= MOST_RULES):
+        if not (form and law and len(thresholds) == len(self.rules)):
             return 0
-        arrays = as_arrays(thresholds, simulation.clock.time, self.batches.horizon, simulation.device)
+        arrays = as_arrays(
+            thresholds, simulation.clock.time, self.batches.horizon, simulation.device
+        )
         ended, frames, most = 0, 0, arrays.last_frame + 1
         while ended < self.starts.trials:
             planned = simulation.planner.beyond(frames, most, form)

@@ -2,22 +2,23 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from .devices import Array, require_memory
-from .endings import Endings
+from .endings import Endings, groups
 from .errors import HorizonWarning, InputError, whole_number
 from .kernels import Backend
 from .problem import Problem
 from .results import Comparison, Label, Trials, empty_columns, write_columns
 from .rules import Rule, as_rule, objective_of
-from .runner import Columns, Folder, run_trials
+from .runner import Columns, Folder, Tally, run_trials
 from .signals import SignalLike
 from .space import Space, as_space
-from .stopping import FixedTime, OptimalRule, VarianceRule
+from .stopping import ConfidenceRule, FixedTime, OptimalRule, VarianceRule
+from .totals import Totals
 
 _RESULT_BYTES = 160  # a trial, with the temporaries of a summary
 
@@ -37,6 +38,7 @@ def monte_carlo(
     checkpoint: Folder | None = None,
     distributed: bool = True,
     progress: bool = True,
+    keep: int | None = None,
 ) -> Trials:
     """Draw sources from the prior, and track each cascade until the rule stops it.
 
@@ -47,6 +49,8 @@ def monte_carlo(
 
     Finished trials are saved in the folder `checkpoint`, and a rerun does only the others. Under
     torchrun the ranks share the trials and each gets the whole result, unless not `distributed`.
+    With `keep`, the result holds only that many of the first trials, so memory does not grow with
+    `trials`. Its length, risk and summary are still those of all.
 
     >>> from gpu_cascade import Gaussian, Lattice
     >>> space = Lattice((61, 61))
@@ -55,11 +59,10 @@ def monte_carlo(
     (torch.Size([500, 2]), 0)
     """
     options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
+    options |= {"seed": seed, "checkpoint": checkpoint}
     rules = [VarianceRule(objective=as_space(space).objective) if rule is None else as_rule(rule)]
-    problem = Problem(
-        space, signal, prior, seed=seed, horizon=_horizon(space, rules, horizon), **options
-    )
-    return _run(problem, rules, trials, checkpoint, distributed, progress)[0]
+    problem = Problem(space, signal, prior, horizon=_horizon(space, rules, horizon), **options)
+    return _run(problem, rules, trials, checkpoint, distributed, progress, keep)[0]
 
 
 def compare(
@@ -78,7 +81,7 @@ def compare(
     distributed: bool = True,
     progress: bool = True,
 ) -> Comparison[Label]:
-    """`monte_carlo` for several labelled rules, on the same paths and in one pass.
+    """`monte_carlo` for several labelled rules, on the same paths, which they mostly read once.
 
     >>> from gpu_cascade import Gaussian, Lattice
     >>> rules = {"T+": VarianceRule(), "tight": VarianceRule(tight=True)}
@@ -89,10 +92,9 @@ def compare(
     if not (isinstance(rules, Mapping) and rules):
         raise InputError(f"rules must be a dict from labels to rules, got {rules!r}")
     options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
+    options |= {"seed": seed, "checkpoint": checkpoint}
     chosen = list(map(as_rule, rules.values()))
-    problem = Problem(
-        space, signal, prior, seed=seed, horizon=_horizon(space, chosen, horizon), **options
-    )
+    problem = Problem(space, signal, prior, horizon=_horizon(space, chosen, horizon), **options)
     results = _run(problem, chosen, trials, checkpoint, distributed, progress)
     return Comparison(zip(rules, results, strict=True))
 
@@ -109,24 +111,34 @@ def _run(
     checkpoint: Folder | None,
     distributed: bool,
     progress: bool,
+    keep: int | None = None,
 ) -> list[Trials]:
-    trials = whole_number("trials", trials, 1)
-    require_memory(f"the results of {trials:,} trials", _RESULT_BYTES * trials * len(rules))
+    """`keep` is for a single rule."""
+    trials, tally = whole_number("trials", trials, 1), None
+    kept = trials if keep is None else min(whole_number("keep", keep, 1), trials)
+    require_memory(f"the results of {kept:,} trials", _RESULT_BYTES * kept * len(rules))
     for rule in rules:
         if isinstance(rule, OptimalRule):
             rule.check(problem.model())
-    columns = run_trials(
-        _Experiment(problem, rules),
-        trials,
-        checkpoint=checkpoint,
-        distributed=distributed,
-        progress=progress,
-    )
-    results = []
-    for number, rule in enumerate(rules):
-        tensors = {name: torch.from_numpy(x) for name, x in _of_rule(columns, number).items()}
-        result = Trials(float(rule.site_cost), objective_of(rule), problem.horizon, **tensors)
-        results.append(result)
+
+    def result_of(columns: Columns, number: int = 0) -> Trials:
+        tensors: dict[str, Any] = {
+            name: torch.from_numpy(x) for name, x in _of_rule(columns, number).items()
+        }
+        rule = rules[number]
+        within = rule.distance if isinstance(rule, ConfidenceRule) else None
+        own = float(rule.site_cost), objective_of(rule), problem.horizon
+        return Trials(*own, **tensors, within=within)
+
+    if kept < trials:
+        tally = Tally(kept, lambda columns: result_of(columns).samples(), Totals())
+    sharing = {"distributed": distributed, "progress": progress}
+    experiment = _Experiment(problem, rules)
+    columns = run_trials(experiment, trials, checkpoint=checkpoint, tally=tally, **sharing)
+    results = [result_of(columns, number) for number in range(len(rules))]
+    if tally:
+        results = [replace(results[0], whole_run=(trials, tally.totals))]
+    for result in results:
         if result.unfinished:
             warnings.warn(
                 f"{result.unfinished:,} of {trials:,} trials had not stopped at the horizon, time "
@@ -163,6 +175,9 @@ class _Experiment:
         return self.problem.batches.first_size()
 
     def run(self, trials: range, out: Columns, report: Callable[[int], None]) -> None:
-        ends = Endings(self.problem.batches, self.rules, self.problem.starts(trials)).run(report)
-        for number in range(len(self.rules)):
-            write_columns(ends, number, self.problem.space, _of_rule(out, number))
+        batches, starts = self.problem.batches, self.problem.starts(trials)
+        for group in (passes := groups(batches.simulation, self.rules)):
+            endings = Endings(batches, [self.rules[number] for number in group], starts)
+            ends = endings.run(report) if group is passes[-1] else endings.run()
+            for place, number in enumerate(group):
+                write_columns(ends, place, self.problem.space, _of_rule(out, number))

@@ -14,7 +14,7 @@ from .kernels import Backend
 from .kernels.courses import Starts
 from .kernels.keys import seed_key, skip
 from .origins import Origins
-from .runner import own_device
+from .runner import Folder, backend_to_resume, own_device
 from .signals import SignalLike, as_signal
 from .simulation import Simulation
 from .space import Space, as_space
@@ -37,11 +37,13 @@ class Problem:
         batch_size: int | None,
         device: torch.device | str | None,
         backend: Backend,
+        checkpoint: Folder | None = None,
     ) -> None:
         self.space, self.signal = space, as_signal(signal, as_space(space).shape)
         self.horizon = space.diameter if horizon is None else whole_number("horizon", horizon)
         self.seed = whole_number("seed", seed)
-        self.device, self.backend = own_device(device), backend
+        self.device = own_device(device)
+        self.backend = backend = backend_to_resume(checkpoint, backend, self.device)
         self._prior, origins = prior, Origins.of_prior(space, prior, self.device)
         simulation = Simulation(space, self.signal, origins, backend)
         self.batches = Batches(simulation, self.horizon, batch_size)
@@ -60,5 +62,8 @@ class Problem:
         return self.model() | {"horizon": self.horizon, "seed": self.seed} | where
 
     def starts(self, trials: range) -> Starts:
-        keys, bounds = np.array([skip(seed_key(self.seed), trials.start)]), np.array([0, len(trials)])
+        keys, bounds = (
+            np.array([skip(seed_key(self.seed), trials.start)]),
+            np.array([0, len(trials)]),
+        )
         return Starts(send(keys, self.device), send(bounds, self.device), len(trials))

@@ -11,13 +11,15 @@ from .kernels.courses import ESTIMATE, Ends
 from .lattice import Lattice
 from .runner import Columns
 from .space import Objective, Space
-from .summaries import Estimate, estimate_mean, standard_error, summary_row
+from .summaries import Estimate, estimate_mean, mean_and_error, summary_row, t_interval
+from .totals import Totals
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Label = TypeVar("Label")
 
+_MEANS = "risk", "stop_time", "squared_error", "distance", "affected"
 _SCALARS = "stop_time", "variance", "expected_loss", "affected"  # as in `Ends.tables`
 
 
@@ -51,7 +53,10 @@ def write_columns(ends: Ends, rule: int, space: Space, out: Columns) -> None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trials:
-    """One entry a trial, on the CPU. A trial that did not stop has its values at the horizon."""
+    """One entry a trial, on the CPU. A trial that did not stop has its values at the horizon.
+
+    After a run with `keep`, the tensors hold only the first trials. The means are of all.
+    """
 
     site_cost: float
     objective: Objective
@@ -74,9 +79,13 @@ class Trials:
     """The posterior mean of `loss` at the end."""
     affected: Tensor
     """|N(T)|, the number of sites that the cascade had reached."""
+    within: int | None = None
+    """The distance that a confidence rule allows."""
+    whole_run: tuple[int, Totals] | None = None
+    """The number of trials and the totals of their `samples`, if not all were kept."""
 
     def __len__(self) -> int:
-        return len(self.source)
+        return self.whole_run[0] if self.whole_run else len(self.source)
 
     def __repr__(self) -> str:
         return (
@@ -87,7 +96,9 @@ class Trials:
     @property
     def unfinished(self) -> int:
         """The number of trials that reached the horizon without stopping."""
-        return len(self) - np.count_nonzero(self.stopped.numpy())
+        if self.whole_run:
+            return int(self.whole_run[1].sums["unfinished"])
+        return len(self) - int(np.count_nonzero(self.stopped.numpy()))
 
     @property
     def loss(self) -> Tensor:
@@ -107,23 +118,38 @@ class Trials:
     @property
     def risk(self) -> float:
         """The mean of `expected_cost`."""
-        return float(self.expected_cost.numpy().mean(dtype=float))
+        return self._mean_and_error("risk")[0]
 
     @property
     def risk_se(self) -> float:
-        return standard_error(self.expected_cost)
+        return self._mean_and_error("risk")[1]
+
+    @property
+    def miss_rate(self) -> float | None:
+        """For a confidence rule, the share of trials whose `distance` was more than it allows."""
+        return None if self.within is None else self._mean_and_error("missed")[0]
 
     def summary(self, level: float = 0.95) -> dict[str, Estimate]:
         """Means over all trials, unfinished ones included, with confidence intervals."""
-        samples = {
-            "risk": self.expected_cost,
-            "stop_time": self.stop_time,
-            "squared_error": self.squared_error,
-            "distance": self.distance,
-            "affected": self.affected,
-        }
-        found = {name: estimate_mean(values, level) for name, values in samples.items()}
+        found = {name: t_interval(*self._mean_and_error(name), len(self), level) for name in _MEANS}
         return {name: mean._replace(low=max(mean.low, 0.0)) for name, mean in found.items()}
+
+    def samples(self) -> Columns:
+        """The values, one for each kept trial, whose means describe a run."""
+        names = *_MEANS, "unfinished", *["missed"] * (self.within is not None)
+        return {name: self._sample(name).numpy() for name in names}
+
+    def _sample(self, name: str) -> Tensor:
+        if name == "missed":
+            return self.distance > min(self.within or 0, 2**62)
+        if name == "unfinished":
+            return ~self.stopped
+        return self.expected_cost if name == "risk" else getattr(self, name)
+
+    def _mean_and_error(self, name: str) -> tuple[float, float]:
+        if self.whole_run:
+            return self.whole_run[1].mean_and_error(name, len(self))
+        return mean_and_error(self._sample(name))
 
 
 class Comparison(dict[Label, Trials]):

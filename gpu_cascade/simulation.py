@@ -91,7 +91,9 @@ class Simulation:
     @cached_property
     def planner(self) -> Planner:
         first = self._window, self.clock, self.speed
-        return planner(cast(Lattice, self.space), self.candidates, *first, self.device, self.backend)
+        return planner(
+            cast(Lattice, self.space), self.candidates, *first, self.device, self.backend
+        )
 
     @cached_property
     def _shares(self) -> tuple[Tensor, Tensor, Tensor]:

@@ -44,21 +44,23 @@ class Estimate(NamedTuple):
     high: float
 
 
-def standard_error(samples: Tensor) -> float:
-    """Of the mean; NaN for a single sample."""
+def mean_and_error(samples: Tensor) -> tuple[float, float]:
+    """The standard error of a single sample is NaN."""
     values = samples.numpy()
-    return (
-        float(values.std(ddof=1, dtype=np.float64)) / sqrt(len(values)) if len(values) > 1 else nan
-    )
+    spread = values.std(ddof=1, dtype=np.float64) if len(values) > 1 else nan
+    return float(values.mean(dtype=np.float64)), float(spread) / sqrt(len(values))
+
+
+def t_interval(mean: float, se: float, count: int, level: float) -> Estimate:
+    from scipy.special import stdtrit
+
+    quantile = _quantile(partial(stdtrit, count - 1), level)
+    return Estimate(mean, se, mean - quantile * se, mean + quantile * se)
 
 
 def estimate_mean(samples: Tensor, level: float) -> Estimate:
     """With Student's t interval."""
-    from scipy.special import stdtrit
-
-    quantile = _quantile(partial(stdtrit, len(samples) - 1), level)
-    mean, se = float(samples.numpy().mean(dtype=np.float64)), standard_error(samples)
-    return Estimate(mean, se, mean - quantile * se, mean + quantile * se)
+    return t_interval(*mean_and_error(samples), len(samples), level)
 
 
 def estimate_rate(events: Tensor, level: float) -> Estimate:

@@ -63,7 +63,9 @@ def spills(binary):
         (path := Path(folder, "kernel.cubin")).write_bytes(binary.asm["cubin"])
         command = triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", path
         usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    registers, stack, local = (int(re.search(rf"{x}:(\d+)", usage)[1]) for x in ("REG", "STACK", "LOCAL"))
+    registers, stack, local = (
+        int(re.search(rf"{x}:(\d+)", usage)[1]) for x in ("REG", "STACK", "LOCAL")
+    )
     return registers, stack + local
 
 

@@ -36,7 +36,7 @@ def run(**changes):
 
 def record_trials(folder, name):
     """Check a result against one process's, and note which trials this rank ran for it."""
-    expected, numbers, start = run(distributed=False), [], Problem.run
+    expected, numbers, start = run(distributed=False), [], Problem.starts
 
     def slowly(problem, trials, *rest):
         numbers.extend(trials)
@@ -44,7 +44,7 @@ def record_trials(folder, name):
         return start(problem, trials, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Problem, "run", slowly)
+        patch.setattr(Problem, "starts", slowly)
         assert_identical(expected, run(checkpoint=folder / name if name != "shared" else None))
     (folder / f"{name}-{RANK}.txt").write_text(" ".join(map(str, numbers)))
 

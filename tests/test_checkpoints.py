@@ -34,8 +34,8 @@ def chunks(folder):
 @pytest.fixture(autouse=True)
 def started(monkeypatch):
     """The numbers of the trials that have been run. Each chunk is one batch."""
-    numbers, run = [], Problem.run
-    monkeypatch.setattr(Problem, "run", lambda p, t, *rest: numbers.extend(t) or run(p, t, *rest))
+    numbers, starts = [], Problem.starts
+    monkeypatch.setattr(Problem, "starts", lambda p, t: numbers.extend(t) or starts(p, t))
     monkeypatch.setattr(runner, "_MOST_SECONDS", 0)
     return numbers
 

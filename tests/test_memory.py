@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from gpu_cascade import Gaussian, Lattice, SourceTracker, monte_carlo
-from gpu_cascade.endings import empty_columns
 from gpu_cascade.kernels.memory import recycled
+from gpu_cascade.results import empty_columns
 
 
 def traced(job):

@@ -90,7 +90,7 @@ def test_corollary_1_holds_path_by_path(path, name):
 @pytest.mark.parametrize("name", TINY)
 def test_rollouts_estimate_the_exact_cost_of_going_on_without_bias(path, name):
     (exact, _, costs, _), (frames, posteriors) = tiny(name), tracked(path, name)
-    futures = Futures(FixedTime(3), 3, **costs, most=64)
+    futures = Futures(FixedTime(3, **costs), 3, most=64)
     keys = torch.arange(600, device=path.device) * 7919
     found = futures.extra_cost(posteriors[1], keys >= 0, keys).cpu().numpy()
     expected = exact.along(exact.lookahead(3), frames)[1]
@@ -275,7 +275,7 @@ def test_lookahead_follows_a_live_trackers_speed_clock_and_signal(path):
     tracker = SourceTracker(space, signal, prior, speed=2, backend=path.backend)
     start = tracker.update(torch.full((count, 13, 14), torch.nan, device=path.device), time=0.25)
     keys = torch.arange(count, device=path.device)
-    found = Futures(FixedTime(2), 2, 0.01, "squared", 24).extra_cost(start, keys < 20, keys)[:20]
+    found = Futures(FixedTime(2, 0.01), 2, 24).extra_cost(start, keys < 20, keys)[:20]
     cascade = Cascade(space, signal, prior.nonzero()[np.arange(count) % 13], device=path.device)
     last = [tracker.update(cascade.frame(radius)) for radius in (2, 4)][-1]
     expected = last.variance + 0.01 * (last.affected - start.affected) - start.variance

@@ -98,7 +98,8 @@ def draw_trials(result: Trials) -> Figure:
         when.legend()
     how_far.hist(result.squared_error.sqrt().numpy(), 40, log=True)
     how_far.set(xlabel="distance from the estimate to the source", ylabel="trials")
-    figure.suptitle(f"Risk {result.risk:.4g} over {counted(len(result), 'trial')}")
+    shown = f", of which the first {len(times):,} are shown" * (len(times) < len(result))
+    figure.suptitle(f"Risk {result.risk:.4g} over {counted(len(result), 'trial')}{shown}")
     return figure
 
 

@@ -33,7 +33,7 @@ def report_one(
             f"lie between {low:,.3f} and {high:,.3f}: a gap of {result.gap:.1%}."
         )
     if isinstance(rule, ConfidenceRule):
-        row["miss_rate"] = (trials.distance > min(rule.distance, 2**62)).double().mean().item()
+        row["miss_rate"] = trials.miss_rate
         notes.append(
             f"In {row['miss_rate']:.2%} of trials the source was more than "
             f"{counted(rule.distance, 'step')} from the estimate; alpha is {rule.alpha:.2%}."

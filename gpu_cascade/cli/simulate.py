@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..results import Trials
     from ..stopping import Rule
 
+_KEPT_TRIALS = 100_000  # for the plot; of the others, only running sums are kept
 _OPTIMAL = partial(typer.Option, rich_help_panel="The optimal rule")
 _SWEPT = partial(typer.Option, rich_help_panel="Repeat any of these to sweep over their values")
 
@@ -130,6 +131,7 @@ def _run(
         chosen = make_rule(chosen, site_cost, objective, paths, problem)
 
     given: dict[str, Any] = problem | {"rule": chosen, "trials": trials, "checkpoint": checkpoint}
+    given["keep"] = _KEPT_TRIALS
     if isinstance(chosen, OptimalRule):
         if given.pop("horizon") not in (None, chosen.horizon):
             raise InputError(f"{rule} was fitted for --horizon {chosen.horizon}")

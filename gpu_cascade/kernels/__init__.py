@@ -84,7 +84,9 @@ def _triton_fault(device: torch.device) -> str | None:
             job = first_disagreement(_triton()[0], device)
     except torch.OutOfMemoryError:
         raise
-    except Exception as error:  # a missing C compiler, an old card or driver: each fails its own way
+    except (
+        Exception
+    ) as error:  # a missing C compiler, an old card or driver: each fails its own way
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         return f"Triton cannot compile or run its kernels ({cause[:300]})"
     return job and f"Triton disagrees with plain torch on {job}"
@@ -94,7 +96,11 @@ def _triton_fault(device: torch.device) -> str | None:
 def _default_on_card(device: torch.device) -> Backend:
     if fault := _triton_fault(device):
         message = f"{fault}, so {device} runs plain torch, which is slower"
-        warnings.warn(f"{message}. backend='torch' chooses that without this notice", BackendWarning, stacklevel=1)
+        warnings.warn(
+            f"{message}. backend='torch' chooses that without this notice",
+            BackendWarning,
+            stacklevel=1,
+        )
     return "torch" if fault else "triton"
 
 
@@ -104,7 +110,9 @@ def resolve(backend: Backend, device: torch.device) -> Backend:
         return backend
     if device.type != "cuda":
         return "numba" if device == CPU else "torch"
-    if torch.cuda.is_current_stream_capturing():  # a CUDA graph allows no wait, and Triton's needs one
+    if (
+        torch.cuda.is_current_stream_capturing()
+    ):  # a CUDA graph allows no wait, and Triton's needs one
         return "torch"
     index = torch.cuda.current_device() if device.index is None else device.index
     return _default_on_card(torch.device("cuda", index))

@@ -120,4 +120,4 @@ class WholeTrials(Protocol):
         """The tables that `run` needs."""
 
     def run(self, plan: Any, job: Job, report: Callable[[int], None]) -> int:
-        """Run each trial that has not ended. Reports, and returns, how many end within the course."""
+        """Run each trial that has not ended. Reports, and returns, how many end in the course."""

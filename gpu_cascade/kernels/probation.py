@@ -34,7 +34,7 @@ _FRAMES, _TRIALS = 4, 5
 
 
 def first_disagreement(form: Kernels, device: torch.device) -> str | None:
-    """The name of a job on which the form differs from plain torch on the CPU, if it does on any."""
+    """The name of a job on which the form differs from plain torch on the CPU, if any."""
     jobs: dict[str, Callable[[Kernels, torch.device], Iterator[Tensor]]] = {
         "a ball sum": _ball_sums,
         "an update": _updates,
@@ -118,12 +118,18 @@ def _whole_trials(form: Kernels, device: torch.device) -> Iterator[Tensor]:
     size, last = course.candidates.size, _FRAMES - 1
     shares = (torch.arange(size, device=device) >= size // 2).long()
     rules = send(np.array([[last, last, 0, 0, 0]], np.int32), device)
-    ends = zeros(_TRIALS, dtype=np.int32), zeros(_TRIALS, 2, dtype=np.int64), zeros(1, _TRIALS, dtype=bool)
+    ends = (
+        zeros(_TRIALS, dtype=np.int32),
+        zeros(_TRIALS, 2, dtype=np.int64),
+        zeros(1, _TRIALS, dtype=bool),
+    )
     job = Job(
         Noise(law, law.terms[None], zeros(_FRAMES) + 2.0**-20),
         Priors(_values(device, 1, size), shares[None]),
         Starts(zeros(1, dtype=np.int64), send(np.array([0, _TRIALS]), device), _TRIALS),
-        Thresholds(rules, zeros(1) + 1, zeros(0, 4, dtype=np.int32), zeros(0, prod(BINS)), 0.0, last),
+        Thresholds(
+            rules, zeros(1) + 1, zeros(0, 4, dtype=np.int32), zeros(0, prod(BINS)), 0.0, last
+        ),
         Ends(*ends, zeros(1, _TRIALS, ESTIMATE + 2), zeros(0), zeros(0, 0, TRACED)),
         yields=False,
     )

@@ -11,18 +11,22 @@ from secrets import token_hex
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ..errors import InputError
+from ..kernels import Backend
 from .settings import Settings, difference, digest
 
 FORMAT = 1
+_REVISION = 2  # of the kernels' rounding; a header of the first has no such key
 HEADER = "gpu-cascade.json"
 
 Columns = dict[str, NDArray[Any]]
 Folder = str | os.PathLike[str]
 
 _CHUNK = re.compile(r"trials-(\d{12})-(\d{12})\.npz")
+_NAME = "trials-{:012}-{:012}.npz"
 _PARTIAL = ".gpu-cascade-{}.partial"
 
 
@@ -39,38 +43,59 @@ def subfolder(folder: Folder, labels: Mapping[str, Any]) -> Path:
     return _path(folder) / f"{re.sub('[^A-Za-z0-9.]+', '-', text)[:80]}-{digest(text.encode())}"
 
 
+def backend_to_resume(folder: Folder | None, backend: Backend, device: torch.device) -> Backend:
+    """On CUDA, "auto" goes on with plain torch if the run began with it."""
+    if folder is None or backend != "auto" or device.type != "cuda":
+        return backend
+    try:
+        saved = json.loads((_path(folder) / HEADER).read_bytes())["settings"]["backend"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return backend
+    return "torch" if saved == "torch" else backend
+
+
+def _with_our_stages(theirs: Any, ours: Any) -> Any:
+    """The first revision's fits cannot be repeated to the bit, so they are known by the rest."""
+    if not (isinstance(theirs, dict) and isinstance(ours, dict)):
+        return theirs
+    if theirs.get("type") == ours.get("type") == "OptimalRule":
+        return theirs | {"stages": ours["stages"]}
+    return {key: _with_our_stages(value, ours.get(key)) for key, value in theirs.items()}
+
+
 class Checkpoint:
     """Each chunk repeats the header, so a damaged header or a stray chunk is found out."""
 
     def __init__(self, folder: Folder, settings: Settings) -> None:
         self.folder, self.settings = _path(folder), settings
-        self._header = json.dumps({"format": FORMAT, "settings": settings}, indent=1).encode()
+        header = {"format": FORMAT, "revision": _REVISION, "settings": settings}
+        self._header = json.dumps(header, indent=1).encode()
         self._waste: list[Path] = []
         self._has_header = False
 
-    def load(self, columns: Columns, held: NDArray[np.bool_]) -> None:
-        """Copy in the saved trials and mark them as held, or refuse the folder. Writes nothing."""
+    def open(self, like: Columns) -> list[range]:
+        """The trials of each chunk, damaged or not; or refuse the folder. Writes nothing."""
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"the checkpoint must be a folder, but {self.folder} is a file")
-        header, recognised = self.folder / HEADER, False
+        header = self.folder / HEADER
         self._has_header = header.exists() and self._check(header.read_bytes(), self.folder)
         self._waste = list(self.folder.glob(_PARTIAL.format("*")))
-        for path in sorted(self.folder.glob("trials-*.npz")):
-            if not (name := _CHUNK.fullmatch(path.name)):
-                continue
-            trials = range(int(name[1]), int(name[2]))
-            if (saved := self._read(path, trials, columns)) is None:
-                self._waste.append(path)
-                continue
-            recognised, wanted = True, slice(trials.start, trials.stop)
-            held[wanted] = True
-            for key, column in columns.items():
-                column[wanted] = saved[key][: len(held[wanted])]
-        if not (self._has_header or recognised) and (header.exists() or self._has_chunks()):
+        names = (_CHUNK.fullmatch(path.name) for path in sorted(self.folder.glob("trials-*.npz")))
+        chunks = [range(int(name[1]), int(name[2])) for name in names if name]
+        is_known = self._has_header or any(self.read(chunk, like) for chunk in chunks)
+        if not is_known and (header.exists() or chunks):
             raise InputError(
                 f"cannot tell whose checkpoint {self.folder} is: neither {HEADER} nor any chunk "
                 "can be read; use another folder"
             )
+        return chunks
+
+    def read(self, trials: range, like: Columns) -> Columns | None:
+        """A chunk's columns, or None if it is damaged."""
+        path = self.folder / _NAME.format(trials.start, trials.stop)
+        if (saved := self._read(path, trials, like)) is None:
+            self._waste.append(path)
+        return saved
 
     def claim(self) -> None:
         """Make a loaded folder this run's own, and clear out what is damaged."""
@@ -85,10 +110,7 @@ class Checkpoint:
         labels = {"header": np.frombuffer(self._header, np.uint8), "first": np.int64(trials.start)}
         np.savez(content := BytesIO(), **labels, **columns)  # type: ignore[arg-type]
         with self._writing():
-            self._write(f"trials-{trials.start:012}-{trials.stop:012}.npz", content.getbuffer())
-
-    def _has_chunks(self) -> bool:
-        return any(_CHUNK.fullmatch(path.name) for path in self._waste)
+            self._write(_NAME.format(trials.start, trials.stop), content.getbuffer())
 
     def _check(self, header: bytes, where: Path) -> bool:
         """Whether a header can be read. One from another run is an error."""
@@ -101,6 +123,8 @@ class Checkpoint:
             raise InputError(
                 f"{where} has checkpoint format {version}; this release reads {FORMAT}"
             )
+        if "revision" not in content:
+            settings = _with_our_stages(settings, self.settings)
         if found := difference(settings, self.settings):
             raise InputError(f"the checkpoint {where} has {found}; use another folder")
         return True
@@ -119,7 +143,7 @@ class Checkpoint:
             return None
         wanted = {key: (c.dtype, (len(trials), *c.shape[1:])) for key, c in columns.items()}
         found = {key: (array.dtype, array.shape) for key, array in saved.items()}
-        return saved if wanted.items() <= found.items() else None
+        return {key: saved[key] for key in columns} if wanted.items() <= found.items() else None
 
     def _write(self, name: str, content: bytes | memoryview) -> None:
         """The file is whole or absent, whenever the process is killed."""

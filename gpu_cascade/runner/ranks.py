@@ -87,15 +87,19 @@ class Team:
     def anywhere(self, held: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return self.largest(held.astype(np.uint8)).view(bool)
 
-    def keep_once(self, held: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Leave each trial with one of the ranks that hold it."""
-        mark = np.int32(self.ranks.own + 1)
-        return self.largest(held * mark) == mark
+    def gather(self, value: Any) -> list[Any]:
+        """Each rank's value, which JSON must hold."""
+        text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        longest = self.largest(np.array([len(text)]))[0]
+        texts = np.zeros((self.ranks.size, longest), np.uint8)
+        texts[self.ranks.own, : len(text)] = text
+        return [json.loads(row.tobytes().rstrip(b"\0")) for row in self.largest(texts)]
 
-    def merge(self, columns: Columns, held: NDArray[np.bool_]) -> None:
+    def merge(self, columns: Columns, others: list[range]) -> None:
         """Fill in, in place, the trials that other ranks hold."""
         for column in columns.values():
-            column[~held] = 0
+            for span in others:
+                column[span.start : span.stop] = 0
             self.largest(column.reshape(-1).view(np.uint8))
 
 

@@ -15,7 +15,7 @@ from ..errors import one_of, some_of, whole_number
 from ..kernels import Backend
 from ..kernels.keys import below, trial_keys, word
 from ..laws import DistanceLaw, Form, as_law
-from ..runner import Columns, Folder, own_device
+from ..runner import Columns, Folder, backend_to_resume, own_device
 from ..summaries import TIE, credible_mask
 from .estimators import Method, log_scores
 from .growth import TIES, check_growth, grow
@@ -72,6 +72,7 @@ def compare(
     degree, size = check_growth(degree, size, batch, place)
     assumed = distance if assumed is None else as_law("assumed", assumed)
     model = degree, size, distance, assumed, one_of("form", form, Form), names
+    backend = backend_to_resume(checkpoint, backend, place)
     experiment = _Experiment(*model, seed, place, kernels.resolve(backend, place), batch)
     return run_methods(
         experiment, trials, checkpoint=checkpoint, distributed=distributed, progress=progress

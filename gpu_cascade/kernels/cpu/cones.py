@@ -67,20 +67,19 @@ def plan(balls: Balls, cells: Region, centres: NDArray[Any]) -> Plan | None:
     count = np.clip(lengths[piece] - start, 0, LANES)
     fills = positions[piece] + start, (places[piece] + start) * (count > 0), count
 
-    rows = sum(np.ix_(*(np.array(box) * by for _, by, _, box in axes[:-1]))).ravel()
+    rows = np.ravel(sum(np.ix_(*(np.array(box) * by for _, by, _, box in axes[:-1]))))
     row, start = vectors(np.diff(centres[:, 0]))
     columns = balls.centres[-1].start + centres[row, 1] + start
     reads = origin + rows[row] + columns, centres[row, 0] + start
-    tables = (np.stack(columns, 1).astype(np.int32) for columns in (fills, reads))
-    fills, reads = tables
-    return Plan(fills, reads, *_taps(ball, strides[0]), end + (2 + _CHUNK) * LANES)
+    tables = [np.stack(columns, 1).astype(np.int32) for columns in (fills, reads)]
+    return Plan(tables[0], tables[1], *_taps(ball, strides[0]), end + (2 + _CHUNK) * LANES)
 
 
 def _pieces(balls: Balls, cells: Region, held: list[range], strides: list[int]) -> Any:
     """The position, place and length of each unbroken piece of the field, in stream order."""
     outer = np.ix_(*held[:-1])
     rows = np.ravel_multi_index(outer, balls.shape[:-1], "wrap").reshape(-1, 1)
-    edges = sum(at * by for at, by in zip(outer, strides, strict=False)).reshape(-1, 1)
+    edges = np.reshape(sum(map(np.multiply, outer, strides)), (-1, 1))
     laps = np.array([-1, 0, 1] if balls.wraps[-1] else [0]) * balls.shape[-1]
     offset, first = cells.runs[rows, 0], cells.runs[rows, 1] + laps
     start = np.maximum(first, held[-1].start)
@@ -141,7 +140,9 @@ def _add_cells(sums: Any, taps: Any, chunk: Any, totals: Any) -> None:
     """A whole ball has a centre and pairs of cells, and one that a torus cuts may lack a pair."""
     odd = len(taps) % 2
     for k in range(len(chunk)):
-        store(totals, k * LANES, load(sums, chunk[k, _POSITION] + taps[0]) if odd else vector(0, sums))
+        store(
+            totals, k * LANES, load(sums, chunk[k, _POSITION] + taps[0]) if odd else vector(0, sums)
+        )
     for first in range(odd, len(taps), 2):
         a, b = taps[first], taps[first + 1]
         for k in range(len(chunk)):
@@ -164,4 +165,6 @@ def add_balls(
         for k in range(len(chunk)):
             place = chunk[k, _PLACE]
             before = load_until(base, place, len(out), 0) - shifts
-            store_until(out, place, len(out), vector(load(scratch, k * LANES), out) * steps + before)
+            store_until(
+                out, place, len(out), vector(load(scratch, k * LANES), out) * steps + before
+            )

@@ -55,14 +55,17 @@ def plan(
 ) -> Plan:
     filters = [plans.plan(each, 1, True) for each in balls]
     chosen = list(map(_cones_if_faster, filters, balls, windows, [centres] * len(balls)))
-    tables = [window.runs for window in windows], *list(zip(*chosen, strict=True))[:3]
     scratch = [own.cells or other.scratch for own, other in zip(chosen, filters, strict=True)]
     return Plan(
         np.array([each.radius for each in balls]),
         np.array([each.lag for each in chosen]),
         np.stack([window.outline for window in windows]),
         np.concatenate([each.views for each in filters]),
-        *map(_ragged, (*tables, [each.stages for each in filters])),
+        _ragged([window.runs for window in windows]),
+        _ragged([each.fills for each in chosen]),
+        _ragged([each.reads for each in chosen]),
+        _ragged([each.taps for each in chosen]),
+        _ragged([each.stages for each in filters]),
         tuple(in_three_axes(periods, 0)),
         centres,
         (

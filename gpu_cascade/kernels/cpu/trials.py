@@ -115,12 +115,16 @@ def _edge(plan: Any, frame: int, weights: Any, peak: float, total: float) -> Any
     least, most = plan.edges[frame, 0], plan.edges[frame, 1]
     if least == most:
         return most
-    return np.float32(max(most - weighted_sum(weights, peak, plan.shortfalls[frame]) / total, least))
+    return np.float32(
+        max(most - weighted_sum(weights, peak, plan.shortfalls[frame]) / total, least)
+    )
 
 
 @inline
 def _bin(feature: Any, bins: Any, which: int, count: int) -> int:
-    return min(max((np.float32(feature).view(np.int32) - bins[which]) // bins[2 + which], 0), count - 1)
+    return min(
+        max((np.float32(feature).view(np.int32) - bins[which]) // bins[2 + which], 0), count - 1
+    )
 
 
 @inline

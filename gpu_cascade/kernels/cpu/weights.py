@@ -8,8 +8,6 @@ from math import exp as scalar_exp
 from math import inf
 from typing import Any
 
-import numpy as np
-
 from ..regions import Region
 from ..specs import PEAK, TOTAL, VARIANCE
 from .elementary import exp

@@ -175,7 +175,10 @@ def advance(
         regions = draws.region, centres
         values, pieces = add_balls(Source(ratios), regions, plan, places, start, torch.float32)
         return values, merged(pieces)
-    chosen, evidence = weights.values[rows], Evidence(Fields(ratios, draws.region), law.extent.bound)
+    chosen, evidence = (
+        weights.values[rows],
+        Evidence(Fields(ratios, draws.region), law.extent.bound),
+    )
     values = plain.accumulate(Fields(chosen, centres), table[rows], evidence, balls, torch.float32)
     return values, moments(Fields(values, centres), torch.float32)
 

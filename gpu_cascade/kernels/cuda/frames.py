@@ -27,7 +27,7 @@ _RADIUS, _CELLS, _POINTS, _PLACES, _LENGTH, _SCANS, _LAST_SCAN, _PAIRS, _PAIR_CO
     tl.constexpr, range(10)
 )
 COLUMNS = tl.constexpr(12)
-"""Of the row that describes a frame. The centres' origin in the stream is followed by two strides."""
+"""Of the row that describes a frame. Two strides follow the centres' origin in the stream."""
 
 
 class Tables(NamedTuple):
@@ -70,7 +70,8 @@ def tables(course: Course, chosen: Sequence[plans.Plan], device: torch.device) -
         diagonals = [*plan.diagonals, *([plan.closing] if plan.closing else [])]
         scans = [(*scan, 0) for scan in diagonals]
         scans += [(*scan, (k + 1) * plan.length) for k, scan in enumerate(plan.edges)]
-        pairs = np.reshape(plan.table[VIEW.itemsize // 4 :], (-1, 3)) + [bool(plan.edges), 0, 0]
+        pairs = np.reshape(plan.table[VIEW.itemsize // 4 :], (-1, 3))
+        pairs[:, 0] += bool(plan.edges)  # the edges' streams follow that of the diagonals
         places = add(_places(field, window, plan.length))
         own = add(scans), starts[-1], add(pairs), len(pairs), sums["origin"], *sums["stride"][:2]
         row[:] = radius, window.size, points[window], places, plan.length, *own
@@ -174,7 +175,7 @@ def add_balls(
     SOLID: tl.constexpr,
     SIZE: tl.constexpr,
 ) -> tl.tensor:
-    """out = base - shift + ball sums, at points counted from their box's corner. Returns the peak."""
+    """out = base - shift + ball sums, at points within their box. Returns the peak."""
     length, pairs = tl.load(row + _LENGTH), numbers + tl.load(row + _PAIRS)
     peaks, start = tl.full((SIZE,), -INFINITY, tl.float32), count * 0
     while start < count:

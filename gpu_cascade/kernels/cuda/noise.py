@@ -49,7 +49,9 @@ def _cos_and_sin(angle: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def _variates(key: tl.tensor, start: tl.tensor, SIZE: tl.constexpr, NORMAL: tl.constexpr) -> tl.tensor:
+def _variates(
+    key: tl.tensor, start: tl.tensor, SIZE: tl.constexpr, NORMAL: tl.constexpr
+) -> tl.tensor:
     """A block of standard normals, or else of uniforms.
 
     One thread makes both words of a Box-Muller pair, so that no word is made twice.

@@ -151,7 +151,7 @@ def plan(balls: Balls, centres: int) -> Plan | None:
     if not is_clipped:
         pairs = _pairs(method, strides, radius)
     elif (ball := ball_steps(offsets, strides, radius)) is not None:
-        pairs = [(0, *pair) for pair in differenced(ball, lags, GROUP).T.tolist()]
+        pairs = [(0, a, b) for a, b in differenced(ball, lags, GROUP).T.tolist()]
     else:
         return None
     last = sum((len(axis) - 1) * by for axis, by in zip(balls.centres, strides, strict=True))

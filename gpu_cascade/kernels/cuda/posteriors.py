@@ -107,7 +107,9 @@ def on_circle(
 
 
 @triton.jit
-def expected_edge(posterior: tl.tuple, shells: tl.tuple, frame: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
+def expected_edge(
+    posterior: tl.tuple, shells: tl.tuple, frame: tl.tensor, SIZE: tl.constexpr
+) -> tl.tensor:
     """E|∂N| at a frame."""
     weights, count, peak, total, _ = posterior
     edges, shortfalls = shells
@@ -142,7 +144,9 @@ def stops(
     if frame < tl.load(rule + _STAGES):
         stage = tl.load(rule + _FIRST_STAGE) + frame
         cell = _bin(loss, bins + 4 * stage, _LOSS_BINS) + stage * _LOSS_BINS
-        loss -= tl.load(costs + cell * _MODE_BINS + _bin(1 / total, bins + 4 * stage + 1, _MODE_BINS))
+        loss -= tl.load(
+            costs + cell * _MODE_BINS + _bin(1 / total, bins + 4 * stage + 1, _MODE_BINS)
+        )
     sites, edge = loss / tl.load(site_costs + number), frame + tl.load(rule + _AHEAD)
     limit = tl.load(shells[0] + 2 * edge)
     if (sites > limit) & (sites <= tl.load(shells[0] + 2 * edge + 1)):  # the bounds do not decide

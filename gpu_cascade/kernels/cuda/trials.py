@@ -164,10 +164,16 @@ def run_trials(
     trial = tl.atomic_add(queue, 1, sem="relaxed").to(tl.int64)
     while trial < stop:
         row = (_count_up_to(bounds, row_count + 1, trial) - 1).to(tl.int64)
-        key = word(tl.load(row_keys + row).to(tl.uint64, bitcast=True), trial - tl.load(bounds + row))
+        key = word(
+            tl.load(row_keys + row).to(tl.uint64, bitcast=True), trial - tl.load(bounds + row)
+        )
         shares, pick = cumulative + row * count, word(key, trial * 0 + _SOURCE_WORD) << 1 >> 1
         place = _count_up_to(shares, count, pick.to(tl.int64) % tl.load(shares + count - 1))
-        pivot = tl.load(points + place), tl.load(points + count + place), tl.load(points + 2 * count + place)
+        pivot = (
+            tl.load(points + place),
+            tl.load(points + count + place),
+            tl.load(points + 2 * count + place),
+        )
         source = corner[0] + pivot[0], corner[1] + pivot[1], corner[2] + pivot[2]
 
         is_new = tl.load(frames_read + trial) == 0
@@ -219,7 +225,7 @@ def run_trials(
                         for axis in tl.static_range(NDIM):
                             tl.store(out + _ESTIMATE + axis, (z, y, x)[3 - NDIM + axis])
                 rule += 1
-            if tolls is not None:
+            if tolls is not None:  # noqa: SIM102 (only this test is made while compiling)
                 if going != 0:
                     paid += posteriors.expected_edge(posterior, shells, frame + 1, SIZE)
             if trace is not None:

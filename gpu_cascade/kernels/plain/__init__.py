@@ -25,11 +25,12 @@ __all__ = [
     "path_sums",
     "subtree_sizes",
     "sums_within",
+    "trials",
     "update",
     "weigh",
 ]
 
-trials = None
+trials: None = None
 """Plain torch cannot run a trial without Python between its frames."""
 
 

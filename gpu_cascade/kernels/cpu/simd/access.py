@@ -90,7 +90,7 @@ def _store_first(_: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
 
 @intrinsic
 def fetch_and_add(_: Any, counter: Any, amount: Any) -> Any:
-    """Add to the first entry of an int64 array, as one step for all threads. Returns the old one."""
+    """Add atomically to the first entry of an int64 array. Returns its value before."""
 
     def emit(context: Any, builder: Any, array: Any, value: Any) -> Any:
         address = context.make_array(counter)(context, builder, array).data
