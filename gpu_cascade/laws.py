@@ -47,10 +47,14 @@ class DistanceLaw(ABC):
 
     def draw(self, words: Integers, available: int | None = None) -> Integers:
         """A distance for each random word."""
+        rising = self.running_sums(available)
+        return rising.searchsorted(fraction(words) * rising[-1], "right") + 1
+
+    def running_sums(self, available: int | None = None) -> Reals:
+        """Of the probabilities that distances are drawn with."""
         if not self.is_known:
             raise InputError(f"to draw distances, {self} needs a theta")
-        rising = np.exp(self.log_probs(self.shells(available))).cumsum()
-        return rising.searchsorted(fraction(words) * rising[-1], "right") + 1
+        return np.exp(self.log_probs(self.shells(available))).cumsum()
 
 
 def _check_longest(longest: int | None) -> None:

@@ -113,7 +113,7 @@ def before_measuring(
 
 def step_and_limit(guess: float, resolution: float, terms: int, bits: int) -> tuple[float, float]:
     """The step for sums of so many ratios, and the largest ratio that they can then hold."""
-    wanted = ldexp(1.0, frexp(1.01 * max(guess, FAINTEST) * terms)[1] - bits + 1)
+    wanted = ldexp(1.0, frexp(1.01 * min(max(guess, FAINTEST), LARGEST_FLOAT32_RATIO) * terms)[1] - bits + 1)
     step = min(wanted, ldexp(1.0, frexp(resolution)[1] - 1))
     return step, min(ldexp(step, bits - 1) / (1.01 * terms), LARGEST_FLOAT32_RATIO)
 

@@ -26,6 +26,9 @@ WIDEST_INVERTED = 8.0
 SOURCE_WORD = -2
 """The word of a trial's stream that picks its source. Its frames take the words from 0 on."""
 
+SLOTS, TIMES, DISTANCE, TIES = range(4)
+"""The streams of a trial on the regular tree."""
+
 
 def _signed(word: int) -> int:
     return word - 2**64 if word >= 2**63 else word

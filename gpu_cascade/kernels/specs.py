@@ -1,12 +1,14 @@
 """What the kernel primitives take and return, whichever form of them runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import lru_cache
 from math import comb, prod
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .regions import Box, Region, box_shape, relative_box
@@ -166,6 +168,25 @@ weights, summed over the axes. The last `ndim` columns hold their mean.
 """
 
 
+class TreeTrials(NamedTuple):
+    """Rumors on the regular tree, and estimators that add a log prior to each node's log R.
+
+    The results are int32 [estimators, 5, trials]: the source's rank, its hops from the estimate and
+    from the protector, the protected nodes, and the size of the credible set. With them comes the
+    estimate's probability, float32 [estimators, trials].
+    """
+
+    key: int  # whose words are the trials' keys
+    trials: int
+    open_slots: NDArray[np.int64]  # [nodes]: before each step
+    first_holders: NDArray[np.int64]  # [slots]
+    steps: NDArray[np.float64]  # [nodes + 1]: what log R gains at a child with so large a subtree
+    rising: NDArray[np.float64]  # the running sums of the protector's law; empty if there is none
+    priors: NDArray[np.float64]  # [estimators, hops]; the last serves for any further
+    level: float
+    tie: float
+
+
 class Kernels(Protocol):
     """The primitives. `plain`, `cpu` and `cuda` are modules with these functions.
 
@@ -175,6 +196,10 @@ class Kernels(Protocol):
     @property
     def trials(self) -> "WholeTrials | None":
         """The whole-trial kernel, if this form has one."""
+
+    @property
+    def tree_trials(self) -> Callable[[TreeTrials], tuple[NDArray[Any], NDArray[Any]]] | None:
+        """The same for rumors on the regular tree."""
 
     def ball_sum(
         self, fields: Tensor, balls: Balls, whole_up_to: float | None = None, rough: bool = False

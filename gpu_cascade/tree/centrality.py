@@ -59,11 +59,17 @@ def batch_centrality(parents: Array, *, backend: Backend = "auto") -> Tensor:
     )
 
 
+def log_steps(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For s from 0 to n = `count`: log s, and log(s / (n - s))."""
+    logs = torch.arange(count + 1, device=device, dtype=widest_float(device)).log()
+    return logs, logs - logs.flip(0)
+
+
 def log_centrality(parents: Tensor, chosen: Kernels) -> Tensor:
     """Moving the root to a child whose subtree has s of the n nodes multiplies R by s / (n - s)."""
     count, sizes = parents.shape[1], chosen.subtree_sizes(parents)
-    logs = torch.arange(count + 1, device=parents.device, dtype=widest_float(parents.device)).log()
-    steps = (logs - logs.flip(0)).expand(len(sizes), -1).gather(1, sizes)
+    logs, steps = log_steps(count, parents.device)
+    steps = steps.expand(len(sizes), -1).gather(1, sizes)
     steps[:, 0] = 0
     root = lgamma(count + 1) - logs.expand(len(sizes), -1).gather(1, sizes).sum(1, keepdim=True)
     return chosen.path_sums(parents, steps).add_(root)

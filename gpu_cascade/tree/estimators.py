@@ -1,6 +1,7 @@
 """The ML and MAP estimators, and the learning of θ, on the regular tree."""
 
 from collections.abc import Iterable
+from math import log
 from typing import Any, Literal
 
 import numpy as np
@@ -115,12 +116,18 @@ def _hops(trees: Trees, shells: int) -> Tensor:
     return trees.distance.clamp(max=shells + 1)
 
 
+def log_priors(log_probs: Reals, degree: int, form: Form) -> Reals:
+    """Of one node at 0 to shells + 1 hops from the protector, under laws [laws, shells]."""
+    sizes = log(degree) + np.arange(log_probs.shape[1]) * log(degree - 1)
+    priors = log_probs - sizes if form == "shell" else log_probs
+    return np.pad(priors, [(0, 0), (1, 1)], constant_values=-np.inf)
+
+
 def _weighted(trees: Trees, log_probs: Reals, form: Form) -> Tensor:
     """Log likelihood + log prior, for the laws [1 or snapshots, shells]."""
-    shells, likelihood = log_probs.shape[1], trees.log_likelihood
-    priors = log_probs - trees.log_shell_sizes(shells) if form == "shell" else log_probs
-    table = likelihood.new_tensor(np.pad(priors, [(0, 0), (1, 1)], constant_values=-np.inf))
-    return table.expand(len(trees), -1).gather(1, _hops(trees, shells)).add_(likelihood)
+    likelihood, hops = trees.log_likelihood, _hops(trees, log_probs.shape[1])
+    table = likelihood.new_tensor(log_priors(log_probs, trees.degree, form))
+    return table.expand(len(trees), -1).gather(1, hops).add_(likelihood)
 
 
 def _evidence(trees: Trees, shells: int, form: Form) -> Reals:

@@ -16,12 +16,11 @@ from ..arrays import Integers
 from ..devices import require_memory, resolve_device, send, widest_float
 from ..errors import whole_number
 from ..kernels import Backend
-from ..kernels.keys import below, trial_keys, word
+from ..kernels.keys import DISTANCE, SLOTS, TIMES, below, trial_keys, word
 from ..laws import DistanceLaw, as_law
 from .trees import Trees
 
 NODE_BYTES = 120
-SLOTS, TIMES, DISTANCE, TIES = range(4)  # the streams of a trial
 
 
 def spread(
@@ -50,7 +49,7 @@ def spread(
     trees = grow(degree, size, distance, keys, place, backend)
     steps = torch.arange(size, device=place)
     bits = below(word(send(word(keys, TIMES), place)[:, None], steps), 2**53)
-    waits = -((bits.to(widest_float(place)) + 0.5) * 2.0**-53).log() / _open_slots(degree, steps)
+    waits = -((bits.to(widest_float(place)) + 0.5) * 2.0**-53).log() / open_slots(degree, steps)
     waits[:, 0] = 0
     return replace(trees, time=waits.cumsum(1))
 
@@ -62,9 +61,14 @@ def check_growth(degree: int, size: int, trials: int, device: torch.device) -> t
     return degree, size
 
 
-def _open_slots(degree: int, steps: Tensor) -> Tensor:
+def open_slots(degree: int, steps: Tensor) -> Tensor:
     """Before each step. Step 0, the source's, takes slot 0."""
     return torch.where(steps > 0, degree + (steps - 1) * (degree - 2), 1)
+
+
+def first_holders(degree: int, steps: Tensor) -> Tensor:
+    """The node that opens each slot."""
+    return torch.cat([steps.new_tensor([-1, 0]), steps[:, None].expand(-1, degree - 2).flatten()])
 
 
 def grow(
@@ -76,9 +80,8 @@ def grow(
     backend: Backend,
 ) -> Trees:
     chosen, steps = kernels.pick(backend, device), torch.arange(size, device=device)
-    slots = below(word(send(word(keys, SLOTS), device)[:, None], steps), _open_slots(degree, steps))
-    openers = torch.cat([steps.new_tensor([-1, 0]), steps.repeat_interleave(degree - 2)])
-    parents = chosen.last_holders(slots, openers)
+    slots = below(word(send(word(keys, SLOTS), device)[:, None], steps), open_slots(degree, steps))
+    parents = chosen.last_holders(slots, first_holders(degree, steps))
     if law is None:
         return Trees(
             degree, parents, torch.zeros_like(parents, dtype=torch.bool), None, backend=backend

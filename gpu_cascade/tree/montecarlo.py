@@ -1,4 +1,4 @@
-"""Monte Carlo of the estimators on the regular tree, batched in torch."""
+"""Monte Carlo of the estimators on the regular tree, whole in a kernel or batched in torch."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,19 +9,24 @@ import torch
 from torch import Tensor
 
 from .. import kernels
+from ..arrays import Reals
 from ..detections import LEVEL, Comparison, Detections, empty_columns, run_methods
 from ..devices import CPU, send
 from ..errors import one_of, some_of, whole_number
 from ..kernels import Backend
-from ..kernels.keys import below, trial_keys, word
+from ..kernels.keys import TIES, below, seed_key, skip, trial_keys, word
+from ..kernels.specs import TreeTrials
 from ..laws import DistanceLaw, Form, as_law
 from ..runner import Columns, Folder, backend_to_resume, own_device
 from ..summaries import TIE, credible_mask
-from .estimators import Method, log_scores
-from .growth import TIES, check_growth, grow
+from .centrality import log_steps
+from .estimators import Method, log_priors, log_scores
+from .growth import check_growth, first_holders, grow, open_slots
 from .trees import Trees
 
 _NODES_A_BATCH = {True: 2**17, False: 2**23}  # on the CPU, whose cache must hold them, and off it
+_NODES_A_CALL = 2**24  # of the whole-trial kernel, between which progress is shown
+_COUNTS = "rank", "hops", "distance", "protected", "set_size"  # as `TreeTrials` gives them
 _FLOAT32_TIE = 1e-3
 
 
@@ -102,6 +107,34 @@ class _Experiment:
         return self.batch
 
     def run(self, trials: range, out: Columns, report: Callable[[int], None]) -> None:
+        run_whole = kernels.pick(self.backend, self.device).tree_trials
+        if run_whole is None or (priors := self._priors()) is None:
+            return self._run_in_batches(trials, out, report)
+        steps, law = torch.arange(self.size), self.distance
+        tables = open_slots(self.degree, steps), first_holders(self.degree, steps)
+        slots, holders, gains = (x.numpy() for x in (*tables, log_steps(self.size, CPU)[1]))
+        rising = np.empty(0) if law is None else as_law("distance", law).running_sums()
+        at_once = max(_NODES_A_CALL // self.size, torch.get_num_threads())
+        for start in range(0, len(trials), at_once):
+            own = trials[rows := slice(start, start + at_once)]
+            numbers = skip(seed_key(self.seed), own.start), len(own)
+            job = TreeTrials(*numbers, slots, holders, gains, rising, priors, LEVEL, TIE)
+            for method, counts, chances in zip(self.methods, *run_whole(job), strict=True):
+                for name, values in [*zip(_COUNTS, counts, strict=True), ("probability", chances)]:
+                    out[f"{method}.{name}"][rows] = values
+            report(len(own))
+
+    def _priors(self) -> Reals | None:
+        """Each method's log prior by hops, unless one learns it, or lacks its protector."""
+        if "map-learnt" in self.methods or (self.assumed is not None and self.distance is None):
+            return None
+        if self.assumed is None or "map" not in self.methods:
+            return np.zeros((len(self.methods), 1))
+        law = as_law("distance", self.assumed)
+        (priors,) = log_priors(law.log_probs(law.shells())[None], self.degree, self.form)
+        return np.array([priors if x == "map" else np.zeros_like(priors) for x in self.methods])
+
+    def _run_in_batches(self, trials: range, out: Columns, report: Callable[[int], None]) -> None:
         for start in range(0, len(trials), self.batch):
             rows = slice(start, start + self.batch)
             keys = trial_keys(self.seed, np.arange(trials[rows].start, trials[rows].stop))

@@ -57,10 +57,6 @@ class Trees:
         """Eq. (5): log R for an infected node, and -inf for a protected one."""
         return log_centrality(self.parent, self.kernels).masked_fill_(self.protected, -torch.inf)
 
-    def log_shell_sizes(self, shells: int) -> np.ndarray[Any, Any]:
-        """Of the distances 1 to `shells`."""
-        return log(self.degree) + np.arange(shells) * log(self.degree - 1)
-
 
 def snapshot(
     graph: Any, infected: Any = None, protected: Any = (), protector: Any = None, *, degree: int

@@ -34,6 +34,7 @@ from . import noise, plans, readings, sums, updates
 from . import trials as trials
 from . import weights as weighing
 from .pairs import sums_within as sums_within
+from .rumors import tree_trials as tree_trials
 from .simd.core import LANES
 from .trees import last_holders as last_holders
 from .trees import path_sums as path_sums
@@ -47,8 +48,7 @@ _LIKE: dict[torch.dtype, Array] = {
     torch.float64: np.empty(0, np.float64),
 }
 _NO_BASE = {dtype: (like[None], np.zeros(1)) for dtype, like in _LIKE.items()}
-# The largest fields that one thread updates alone: while other threads idle, and while none do.
-_UNSHARED_CELLS, _CACHED_CELLS = 2**19, 2**22
+_UPDATE_WEIGHT = 2  # the time of an update, in ball sums
 
 
 def _array(tensor: Tensor) -> Array:
@@ -76,9 +76,9 @@ class _Job(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _job(balls: Balls, count: int, exact: bool, most_threads: int) -> _Job:
+def _job(balls: Balls, count: int, exact: bool, most_threads: int, weight: int = 1) -> _Job:
     """Strips overlap, so a field is split only if the fields cannot occupy the threads evenly."""
-    work = _sum_work(balls.shape, count)
+    work = weight * _sum_work(balls.shape, count)
     threads = min(thread_count(work), most_threads)
     plan = plans.plan(balls, 1 if count % threads == 0 or count > 4 * threads else threads, exact)
     return _Job(plan, count * len(plan.views), work, threads * 8 * (plan.scratch + 6 * plan.spans))
@@ -153,26 +153,51 @@ def accumulate(
     return torch.from_numpy(_sum(fields, cells, weights.region, start, job, places))
 
 
+class _Update(NamedTuple):
+    """All that an update needs to know beforehand."""
+
+    job: _Job
+    layout: tuple[Any, ...]
+    seams: Array  # the pieces of the moments that two strips share
+    resolution: float
+
+
+@lru_cache(maxsize=256)
+def _plan_update(
+    balls: Balls, centres: Region, count: int, dtype: torch.dtype, threads: int
+) -> _Update | None:
+    if not plans.suits(balls):
+        return None
+    job = _job(balls, count, True, threads, _UPDATE_WEIGHT)
+    plan, strips = job.plan, job.plan.views[1:, 1]
+    rows = strips["start"][:, :2] @ (centres.outline[1, 1], 1)
+    starts = centres.runs[rows, 0] + np.maximum(strips["start"][:, 2] - centres.runs[rows, 1], 0)
+    layout = plan.stages, plan.views, Region.whole(balls.shape).runs
+    seams = np.minimum(starts, centres.size - 1) // weighing.PIECE
+    resolution = digits.tracking_resolution(plan, dtype)
+    return _Update(job, layout, seams, resolution)
+
+
 def update(
     weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
 ) -> tuple[Tensor, Tensor] | None:
     values, centres = _array(frames).reshape(-1, prod(balls.shape)), weights.region
-    count, cells = values.shape
-    work = 2 * _sum_work(balls.shape, count)
-    most = _UNSHARED_CELLS if count < thread_count(work) else _CACHED_CELLS
-    if cells > most or not plans.suits(balls):
+    count, dtype, domain = len(values), frames.dtype, quadratic.domain
+    if not (planned := _plan_update(balls, centres, count, dtype, torch.get_num_threads())):
         return None
-    plan = plans.plan(balls, 1, True)
-    after = aligned((count, centres.size), np.float64), np.empty((count, COLUMNS))
-    layout = plan.stages, plan.views, Region.whole(balls.shape).runs
-    inputs = _array(quadratic.terms), int(quadratic.domain), _array(weights.values), _array(table)
-    resolution = digits.tracking_resolution(plan, frames.dtype)
-    arguments = values, *inputs, *after, layout, cells_of(centres), plan.ball, resolution
-    narrow = frames.dtype == torch.float32 and quadratic.domain == Domain.REAL
-    for integer in (np.int32, np.int64) if narrow else (np.int64,):
-        room = partial(updates.make_room, plan, centres.size, values.dtype, integer)
-        if all(share(count, work, updates.update_fields, *arguments, room=room)):
-            return torch.from_numpy(after[0]), torch.from_numpy(after[1])
+    (plan, parts, work, _), layout, seams, resolution = planned
+    out, moments = aligned((count, centres.size), np.float64), np.empty((count, COLUMNS))
+    pieces = np.empty((count, weighing.piece_count(centres.size), COLUMNS))
+    inputs = values, _array(quadratic.terms), int(domain), _array(weights.values), _array(table)
+    arguments = *inputs, out, pieces, moments, layout, cells_of(centres), plan.ball, resolution
+    # 32-bit digits scaled to a sample, and failing those, 64-bit ones with room for any usual ratio.
+    attempts = (np.int32, 0.0), (np.int64, LARGEST_FLOAT32_RATIO)
+    for integer, guess in attempts[dtype != torch.float32 or domain != Domain.REAL :]:
+        room = partial(sums.make_room, plan, integer)
+        if all(share(parts, work, updates.update_strips, *arguments, guess, room=room)):
+            if len(seams):
+                updates.finish(seams, values, out, cells_of(centres), pieces, moments)
+            return torch.from_numpy(out), torch.from_numpy(moments)
     return None
 
 

@@ -7,7 +7,7 @@ dividing by such a factor is a running sum.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import product
 from math import isqrt
@@ -18,6 +18,9 @@ from .simd.core import LANES
 
 GROUP = 4
 """A stage has one group of this many taps that it adds, and one that it adds or subtracts."""
+
+LONGEST_HISTORY = 2**19
+"""The cells of a stage that are kept. Taps further back than that read the field again."""
 
 
 class Tap(NamedTuple):
@@ -70,12 +73,23 @@ class Filter:
             lag *= 4
         return self.feed_back(taps, {lag: 1})
 
-    def cone_sum(self, row: int, column: int = 1) -> int:
-        """Add the running sum of the input along both diagonals of its planes."""
+    def cone_sum(self, row: int, column: int = 1, stage: int = 0) -> int:
+        """Add the running sum of a stage along both diagonals of its planes."""
         if row - column < LANES:
-            diagonal = self.running_sum([Tap(0, 0, 1)], row + column)
+            diagonal = self.running_sum([Tap(stage, 0, 1)], row + column)
             return self.running_sum([Tap(diagonal, 0, 1)], row - column)
-        return self.feed_back([Tap(0, 0, 1)], {row - column: 1, row + column: 1, 2 * row: -1})
+        return self.feed_back([Tap(stage, 0, 1)], {row - column: 1, row + column: 1, 2 * row: -1})
+
+    def on_cones(self, rest: Callable[[int], list[Tap]], row: int, column: int, span: int) -> "Filter":
+        """End with a cone sum and the `rest`, whose taps on a given stage reach over some span.
+
+        The two commute. Cones first take fewer taps in the padding, but must be kept over the span.
+        """
+        if span <= LONGEST_HISTORY:
+            self.add(rest(self.cone_sum(row, column)))
+        else:
+            self.add([Tap(self.cone_sum(row, column, self.add(rest(0))), 0, 1)])
+        return self
 
 
 def line(steps: range) -> Filter:
@@ -131,13 +145,16 @@ def diamonds(
     """
     stride, steps = stack
     result = Filter(radius * row + steps[-1] * stride)
-    cones, taps = result.cone_sum(row, column), []
-    for step in steps:
-        size, middle = radius - abs(step), result.latency + row - step * stride
-        for reach in -size - 1, -size, size, size + 1:
-            taps += [Tap(cones, middle + reach * row, 1), Tap(cones, middle + reach * column, -1)]
-    result.add(taps)
-    return result
+
+    def corners(cones: int) -> list[Tap]:
+        taps = []
+        for step in steps:
+            size, middle = radius - abs(step), result.latency + row - step * stride
+            for k in -size - 1, -size, size, size + 1:
+                taps += [Tap(cones, middle + k * row, 1), Tap(cones, middle + k * column, -1)]
+        return taps
+
+    return result.on_cones(corners, row, column, 2 * radius * row)
 
 
 def octahedron(plane: int, row: int, radius: int) -> Filter:
@@ -146,22 +163,24 @@ def octahedron(plane: int, row: int, radius: int) -> Filter:
     Opposite edges are parallel, so each pair shares one running sum.
     """
     result = Filter(radius * plane)
-    cones = result.cone_sum(row)
     corners = {-row: 0, row: row, 1: row, -1: row - 1}  # step a radius -> delay at radius 0
-    pairs = []
-    for step, corner in corners.items():
-        lag, sign = plane + step, 1 if abs(step) == row else -1
-        equator = radius * (plane - step) + corners[-step]
-        edges = [
-            Tap(cones, corner, 1),
-            Tap(cones, corner + radius * lag, -1),
-            Tap(cones, equator, 1),
-            Tap(cones, equator + (radius + 1) * lag, -1),
-        ]
-        stage = result.running_sum(edges, lag)
-        pairs += [Tap(stage, 0, sign), Tap(stage, abs(step), sign)]
-    result.add(pairs)
-    return result
+
+    def along_edges(cones: int) -> list[Tap]:
+        pairs = []
+        for step, corner in corners.items():
+            lag, sign = plane + step, 1 if abs(step) == row else -1
+            equator = radius * (plane - step) + corners[-step]
+            edges = [
+                Tap(cones, corner, 1),
+                Tap(cones, corner + radius * lag, -1),
+                Tap(cones, equator, 1),
+                Tap(cones, equator + (radius + 1) * lag, -1),
+            ]
+            stage = result.running_sum(edges, lag)
+            pairs += [Tap(stage, 0, sign), Tap(stage, abs(step), sign)]
+        return pairs
+
+    return result.on_cones(along_edges, row, 1, 2 * radius * plane)
 
 
 def round_ball(strides: Sequence[int], offsets: Sequence[range], squared: int) -> Filter:

@@ -102,7 +102,7 @@ def make_room(plan: Plan, law: Law) -> tuple[Any, ...]:
         aligned((cells + LANES,), np.float32, few=0),
         aligned((scratch + LANES,), np.int32, few=0),
         np.empty((2, spans, 3), np.int64),
-        np.empty(stages + plans.TAPS, np.int64),
+        np.empty(2 * stages + plans.TAPS, np.int64),
     )
 
 

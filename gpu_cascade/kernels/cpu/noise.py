@@ -33,6 +33,22 @@ def word(key: int, counter: int) -> int:
 
 
 @inline
+def below(bits: int, limit: int) -> int:
+    """`keys.below`. Unsigned division is the cheaper one."""
+    return np.int64(np.uint64(bits & (2**63 - 1)) % np.uint64(limit))  # type: ignore[return-value]
+
+
+@inline
+def count_up_to(rising: Any, value: Any) -> int:
+    """`searchsorted` from the right, with no branch to mispredict."""
+    low, size = 0, len(rising)
+    while size > 1:
+        half = size >> 1
+        low, size = low + half * (rising[np.uintp(low + half - 1)] <= value), size - half
+    return low + (rising[low] <= value)
+
+
+@inline
 def uniform(bits: Any) -> Any:
     return vector(reinterpret(bits, np.int32) & (2**31 - 1), np.float32) * 2.0**-31 + 2.0**-32
 

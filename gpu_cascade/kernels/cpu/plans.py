@@ -1,7 +1,8 @@
 """Lays a field out as a padded stream, picks its filter, and packs both for the kernel."""
 
+from bisect import bisect_right
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat
 from math import prod
 from typing import Any, NamedTuple
 
@@ -24,17 +25,19 @@ _CLIPPING_COST = 3
 _MOST_SHEETS = 9
 # A round ball takes two taps for each of its columns, and with more of those the FFT is faster.
 _MOST_COLUMNS = 320
+_MOST_READERS = 8
 
 NEVER = 2**60
 TAPS = 2 * filters.GROUP
 
 STAGE = np.dtype(
-    [(name, np.int64) for name in ("start", "size", "overlap", "subtracts", "short")]
+    [(name, np.int64) for name in ("start", "size", "overlap", "subtracts", "short", "lag")]
     + [(name, np.int64, (TAPS,)) for name in ("source", "delay")]
 )
 """The ring buffer that holds a stage's recent past, and its two groups of taps.
 
-A short stage uses only three taps of its first group and two of its second.
+A short stage uses only three taps of its first group and two of its second. The first
+stages have no taps, and read the field some `lag` cells late; the others have a lag of -1.
 """
 
 
@@ -125,13 +128,30 @@ def most_spans(balls: Balls, shape: list[int]) -> int:
     return (3 if balls.wraps[-1] else 1) * prod(shape[:-1]) + prod(shape) // BLOCK + 3
 
 
+def _with_readers(chosen: filters.Filter) -> tuple[list[list[filters.Tap]], list[int]]:
+    """The stages, with one more to read the field for each distant cluster of taps; their lags."""
+    delays = sorted({0, *(tap.delay for tap in chain(*chosen.stages) if tap.stage == 0)})
+    lags = [0]
+    for before, delay in pairwise(delays) if delays[-1] > filters.LONGEST_HISTORY else ():
+        lags += [delay - delay % BLOCK] * (delay - before > delays[-1] // _MOST_READERS)
+
+    def moved(tap: filters.Tap) -> filters.Tap:
+        if tap.stage:
+            return tap._replace(stage=tap.stage + len(lags) - 1)
+        reader = bisect_right(lags, tap.delay) - 1
+        return tap._replace(stage=reader, delay=tap.delay - lags[reader])
+
+    return [[] for _ in lags] + [list(map(moved, taps)) for taps in chosen.stages[1:]], lags
+
+
 def _pack(chosen: filters.Filter) -> tuple[NDArray[Any], int]:
-    history = [0] * len(chosen.stages)
-    for stage, delay, _ in chain(*chosen.stages):
+    every, lags = _with_readers(chosen)
+    history = [0] * len(every)
+    for stage, delay, _ in chain(*every):
         history[stage] = max(history[stage], delay)
     unused = [filters.Tap(0, NEVER, 1)] * filters.GROUP
     stages, end = [], BLOCK + LANES  # the first block stays zero, for taps with nothing to read
-    for taps, past in zip(chosen.stages, history, strict=True):
+    for taps, past, lag in zip(every, history, chain(lags, repeat(-1)), strict=False):
         first, second = filters.by_sign(taps)
         subtracts = bool(second)
         if not subtracts:
@@ -142,7 +162,7 @@ def _pack(chosen: filters.Filter) -> tuple[NDArray[Any], int]:
         sources, delays, _ = zip(*both, strict=True)
         overlap = min(-(-past // LANES) * LANES, BLOCK)
         size = BLOCK if past < BLOCK else -(-past // BLOCK) * BLOCK + BLOCK
-        stages.append((end + overlap, size, overlap, subtracts, short, sources, delays))
+        stages.append((end + overlap, size, overlap, subtracts, short, lag, sources, delays))
         end += overlap + size + LANES
     return np.array(stages, STAGE), end
 

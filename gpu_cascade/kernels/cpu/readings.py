@@ -27,7 +27,7 @@ _REAL, _BINARY = int(Domain.REAL), int(Domain.BINARY)
 
 
 @inline
-def _magnitude(x: Any) -> Any:
+def magnitude(x: Any) -> Any:
     """|x|, with infinity for NaN."""
     return smaller(absolute(x), inf)
 
@@ -40,33 +40,39 @@ def magnitudes(first: int, last: int, values: Any) -> tuple[float, float, float]
     """
     largest, smallest, faintest = vector(0, values), vector(inf, values), vector(inf, values)
     for k in range(first * LANES, last * LANES, LANES):
-        size = _magnitude(load_until(values, max(min(k, values.size - LANES), 0), values.size, 0))
+        size = magnitude(load_until(values, max(min(k, values.size - LANES), 0), values.size, 0))
         largest, smallest = larger(size, largest), smaller(where(size > 0, size, inf), smallest)
         faintest = smaller(half_sums(size), faintest)
     return largest_lane(largest), smallest_lane(smallest), smallest_lane(faintest) / NEIGHBOURS
 
 
 @inline
-def _terms(terms: Any, k: int) -> Any:
+def terms_at(terms: Any, k: int) -> Any:
     return term(terms, 0, k), term(terms, 1, k), term(terms, 2, k), term(terms, 3, k)
+
+
+@inline
+def ratios_of(readings: Any, terms: Any, domain: int) -> Any:
+    """The quadratic of a vector, in its own type: 0 for NaN, and infinity outside the domain."""
+    origin, a, b, c = terms
+    z = vector(readings, origin) - origin
+    ratios = vector((a * z + b) * z + c, readings)
+    if domain != _REAL:
+        nearest = smaller(larger(rint(readings), 0), 1.0 if domain == _BINARY else inf)
+        ratios = where(readings == nearest, ratios, inf)
+    return where(readings == readings, ratios, 0)  # NaN alone differs from itself
 
 
 @routine
 def weigh_field(field: Any, start: int, stop: int, terms: Any, domain: int, out: Any) -> float:
     """Apply a quadratic to a stretch of readings. Returns the largest magnitude."""
-    largest, (origin, a, b, c) = vector(0, out), _terms(terms, start)
+    largest, own = vector(0, out), terms_at(terms, start)
     for k in range(start, stop, LANES):
         if terms.shape[1] > 1:
-            origin, a, b, c = _terms(terms, k)
-        reading = load_until(field, k, stop, np.nan)
-        z = vector(reading, terms) - origin
-        ratio = vector((a * z + b) * z + c, out)
-        if domain != _REAL:
-            nearest = smaller(larger(rint(reading), 0), 1.0 if domain == _BINARY else inf)
-            ratio = where(reading == nearest, ratio, inf)
-        ratio = where(reading == reading, ratio, 0)  # NaN alone differs from itself
-        largest = larger(_magnitude(ratio), largest)
-        store_until(out, k, stop, ratio)
+            own = terms_at(terms, k)
+        ratios = ratios_of(load_until(field, k, stop, np.nan), own, domain)
+        largest = larger(magnitude(ratios), largest)
+        store_until(out, k, stop, ratios)
     return largest_lane(largest)
 
 

@@ -12,8 +12,9 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from ..memory import recycled
 from .plans import BLOCK, NEVER, TAPS, Plan
+from .readings import magnitude, ratios_of, terms_at
 from .simd.access import first_aligned, load, load_until, store, store_until
-from .simd.arithmetic import rint, vector
+from .simd.arithmetic import larger, largest_lane, rint, vector
 from .simd.core import LANES, inline, kernel, routine
 
 POSITION, PLACE, LENGTH = range(3)
@@ -61,7 +62,7 @@ def find_spans(view: Any, runs: Any, spans: Any) -> int:
 @routine
 def _find_taps(stages: Any, number: int, position: int, cursors: Any) -> Any:
     """Where each of a stage's taps reads the current block."""
-    stage, reads = stages[number], cursors[len(stages) :]
+    stage, reads = stages[number], cursors[2 * len(stages) :]
     for tap in range(TAPS):
         source, delay = stages[stage.source[tap]], stage.delay[tap]
         at = cursors[stage.source[tap]] - delay
@@ -114,18 +115,29 @@ def _digit(x: Any, place: int, step: float, above: float, scratch: Any) -> Any:
 
 @routine
 def _read_block(
-    field: Any, step: float, above: float, spans: Any, span: int, position: int, block: Any
-) -> int:
-    """Copy a field's spans into a block of zeros. Returns the first span of later blocks."""
+    field: Any, quadratic: Any, digit: Any, spans: Any, span: int, position: int, block: Any
+) -> tuple[int, float]:
+    """Copy a field's spans into a block of zeros, or their ratios under a quadratic and domain.
+
+    Returns the first span of later blocks, and the largest ratio.
+    """
+    (step, above), largest = digit, vector(0, field)
+    if quadratic is not None:
+        own = terms_at(quadratic[0], np.intp(0))
     while spans[span, POSITION] < position + BLOCK:
         k, stop = spans[span, PLACE], spans[span, PLACE] + spans[span, LENGTH]
         jump = spans[span, POSITION] - position - k
         while k < stop:
-            digit = _digit(load_until(field, k, stop, 0), k, step, above, block)
-            store_until(block, k + jump, stop + jump, digit)
+            values = load_until(field, k, stop, 0 if quadratic is None else np.nan)
+            if quadratic is not None:
+                if quadratic[0].shape[1] > 1:
+                    own = terms_at(quadratic[0], k)
+                values = ratios_of(values, own, quadratic[1])
+                largest = larger(magnitude(values), largest)
+            store_until(block, k + jump, stop + jump, _digit(values, k, step, above, block))
             k += LANES
         span += 1
-    return span
+    return span, largest_lane(largest)
 
 
 @routine
@@ -154,29 +166,44 @@ def _write_block(
     return span
 
 
+@inline
+def sum_block(
+    field: Any, quadratic: Any, digit: Any, result: Any, machine: Any, position: int
+) -> tuple[int, float]:
+    """Pass the next block through the stages. Returns the spans written, and the largest ratio."""
+    stages, sources, targets, end, scratch, cursors = machine
+    final, length, largest = len(stages) - 1, min(BLOCK, end - position), 0.0
+    spans = cursors[len(stages) :]  # the next one of each stage that reads or writes
+    for number in range(2 * len(stages) if position == 0 else 0):
+        cursors[number] = 0
+    for number in range(final):
+        stage = stages[number]
+        here = _open_block(stage, cursors[number], position, scratch)
+        if stage.lag < 0:
+            _fill_block(scratch, _find_taps(stages, number, position, cursors), stage, here, length)
+            continue
+        for k in range(here, here + length, LANES):
+            store(scratch, k, 0)
+        spans[number], found = _read_block(
+            field, quadratic, digit, sources, spans[number], position - stage.lag, scratch[here:]
+        )
+        largest = max(largest, found)
+    reads = _find_taps(stages, final, position, cursors)
+    spans[final] = _write_block(
+        scratch, reads, stages[final], targets, spans[final], position, result
+    )
+    for number in range(final):
+        cursors[number] = _wrap(cursors[number] + BLOCK, stages[number].size)
+    return spans[final], largest
+
+
 @routine
 def sum_field(
     field: Any, step: float, above: float, base: Any, shift: float, out: Any, machine: Any
 ) -> None:
     """out = base - shift + the ball sums of one digit of a field. An empty base counts as zero."""
-    stages, sources, targets, end, scratch, cursors = machine
-    final, source, target, result = len(stages) - 1, 0, 0, (step or 1.0, base, shift, out)
-    for number in range(final):
-        cursors[number] = 0
-    for position in range(0, end, BLOCK):
-        length = min(BLOCK, end - position)
-        block = scratch[_open_block(stages[0], cursors[0], position, scratch) :]
-        for k in range(0, length, LANES):
-            store(block, k, 0)
-        source = _read_block(field, step, above, sources, source, position, block)
-        for number in range(1, final):
-            reads = _find_taps(stages, number, position, cursors)
-            here = _open_block(stages[number], cursors[number], position, scratch)
-            _fill_block(scratch, reads, stages[number], here, length)
-        reads = _find_taps(stages, final, position, cursors)
-        target = _write_block(scratch, reads, stages[final], targets, target, position, result)
-        for number in range(final):
-            cursors[number] = _wrap(cursors[number] + BLOCK, stages[number].size)
+    for position in range(0, machine[3], BLOCK):
+        sum_block(field, None, (step, above), (step or 1.0, base, shift, out), machine, position)
 
 
 @routine
@@ -198,7 +225,7 @@ def make_room(plan: Plan, dtype: Any) -> tuple[Any, ...]:
     return (
         scratch,
         np.empty((2, plan.spans, 3), np.int64),
-        np.empty(len(plan.stages) + TAPS, np.int64),
+        np.empty(2 * len(plan.stages) + TAPS, np.int64),
     )
 
 

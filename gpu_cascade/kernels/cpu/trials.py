@@ -31,7 +31,7 @@ from ..regions import Region, in_three_axes
 from ..specs import Balls
 from ..threads import thread_count, together
 from . import frames, slots
-from .noise import word
+from .noise import below, count_up_to, word
 from .simd.access import fetch_and_add
 from .simd.core import LANES, inline, kernel, routine
 from .weights import weighted_sum
@@ -90,20 +90,10 @@ def run(plan: Plan, job: Job, report: Callable[[int], None]) -> int:
 
 
 @inline
-def _count_up_to(rising: Any, value: int) -> int:
-    """`searchsorted` from the right, with no branch to mispredict."""
-    low, size = 0, len(rising)
-    while size > 1:
-        half = size >> 1
-        low, size = low + half * (rising[np.uintp(low + half - 1)] <= value), size - half
-    return low + (rising[low] <= value)
-
-
-@inline
 def _draw_source(key: int, cumulative: Any, laid_out: Any, source: Any) -> int:
     """Returns its slot."""
-    pick = (word(key, np.intp(SOURCE_WORD)) & (2**63 - 1)) % cumulative[-1]
-    place = laid_out.places[_count_up_to(cumulative, pick)]
+    pick = below(word(key, np.intp(SOURCE_WORD)), cumulative[-1])
+    place = laid_out.places[count_up_to(cumulative, pick)]
     for axis in range(3):
         source[axis] = laid_out.corners[place // LANES, axis] + (axis == 2) * (place % LANES)
     return place
@@ -214,7 +204,7 @@ def _run_trials(
         for trial in range(first, min(first + taken, starts.trials)):
             if ends.frames[trial]:
                 continue
-            row = _count_up_to(starts.bounds, trial) - 1
+            row = count_up_to(starts.bounds, trial) - 1
             key = word(starts.keys[row], trial - starts.bounds[row])
             prior = weights[row], cumulative[row]
             read = _run_trial(plan, noise, key, prior, thresholds, ends, trial, room)

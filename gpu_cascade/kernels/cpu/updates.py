@@ -1,29 +1,53 @@
-"""A tracker's whole update, one field at a time, so that a field stays in one thread's cache."""
+"""A tracker's whole update in one pass: each block is weighed, summed and summarised in cache."""
 
 from typing import Any
 
 import numpy as np
 
 from .. import digits
-from ..specs import LARGEST_FLOAT32_RATIO, PEAK
+from ..specs import PEAK
 from . import sums
-from .plans import Plan
-from .readings import weigh_field
-from .simd.access import first_aligned
-from .simd.core import LANES, inline, kernel
-from .weights import COLUMNS, piece_count, summarise_field
+from .plans import BLOCK
+from .readings import magnitude, ratios_of, terms_at
+from .simd.access import load_until
+from .simd.arithmetic import larger, largest_lane, vector
+from .simd.core import LANES, inline, kernel, routine
+from .sums import LENGTH, PLACE
+from .weights import PIECE, merge, summarise
 
-_finest = inline(digits.finest)
+_SAMPLES, _HEADROOM = 64, 4.0  # vectors that the largest ratio is guessed from, and a margin
+_step_and_limit = inline(digits.step_and_limit)
 
 
-def make_room(plan: Plan, centres: int, dtype: Any, integer: type) -> tuple[Any, ...]:
-    """One thread's work arrays."""
-    pieces = np.empty((piece_count(centres), COLUMNS))
-    return np.empty(plan.cells + LANES, dtype), pieces, *sums.make_room(plan, integer)
+@routine
+def _sample_largest(field: Any, terms: Any, domain: int) -> float:
+    largest = vector(0, field)
+    for k in range(0, len(field), max(len(field) // _SAMPLES, LANES)):
+        ratios = ratios_of(load_until(field, k, len(field), np.nan), terms_at(terms, k), domain)
+        largest = larger(magnitude(ratios), largest)
+    return largest_lane(largest)
+
+
+@inline
+def _update_strip(
+    field: Any, quadratic: Any, step: float, most: float, ends: Any, machine: Any
+) -> bool:
+    """Summarises each piece that lies within the strip. Stops at a ratio beyond `most`."""
+    (base, shift, out, centres, pieces), targets = ends, machine[2]
+    piece, result = -(-targets[0, PLACE] // PIECE), (step, base, shift, out)
+    for position in range(0, machine[3], BLOCK):
+        spans, largest = sums.sum_block(field, quadratic, (step, 0.0), result, machine, position)
+        if largest > most:
+            return False
+        written = targets[spans - 1, PLACE] + targets[spans - 1, LENGTH] if spans else 0
+        while piece < len(pieces) and min((piece + 1) * PIECE, len(out)) <= written:
+            summarise(out, piece, centres, field, pieces[piece])
+            piece += 1
+    return True
 
 
 @kernel
-def update_fields(
+def update_strips(
     first: int,
     last: int,
     frames: Any,
@@ -32,25 +56,38 @@ def update_fields(
     weights: Any,
     table: Any,
     new_weights: Any,
+    pieces: Any,
     new_table: Any,
     layout: Any,
     centres: Any,
     ball: int,
     resolution: float,
+    guess: float,
     room: Any,
 ) -> bool:
-    """Returns False as soon as a field's ratios are too large for one digit of this resolution."""
-    (stages, views, cells), (ratios, pieces, scratch, spans, cursors) = layout, room
-    ratios = ratios[first_aligned(ratios) :]
-    machine = sums.set_up(stages, views[0], cells, centres[0], (scratch, spans, cursors))
-    for item in range(first, last):
-        bound = weigh_field(frames[item], 0, frames.shape[1], terms, domain, ratios)
-        step = _finest(
-            max(min(bound, LARGEST_FLOAT32_RATIO), digits.FAINTEST), ball, 8 * scratch.itemsize
-        )
-        if bound > LARGEST_FLOAT32_RATIO or step > resolution:
-            return False
-        row, out = item % len(weights), new_weights[item]
-        sums.sum_field(ratios, step, 0.0, weights[row], table[row, PEAK], out, machine)
-        summarise_field(out, centres, ratios, pieces, new_table[item])
+    """Do some of the jobs, as in `sums.sum_strips`. Returns False if a ratio does not fit.
+
+    The place value follows from `guess`, or if that is 0, from a sample of each field.
+    """
+    count, (stages, views, cells) = len(frames), layout
+    for strip in range(first // count, (last - 1) // count + 1):
+        machine = sums.set_up(stages, views[strip], cells, centres[0], room)
+        for item in range(max(first - strip * count, 0), min(last - strip * count, count)):
+            field, row = frames[item], item % len(weights)
+            largest = guess or _HEADROOM * _sample_largest(field, terms, domain)
+            step, most = _step_and_limit(largest, resolution, ball, 8 * room[0].itemsize)
+            ends = weights[row], table[row, PEAK], new_weights[item], centres, pieces[item]
+            if not _update_strip(field, (terms, domain), step, most, ends, machine):
+                return False
+            if len(views) == 1:
+                merge(pieces[item], new_table[item])
     return True
+
+
+@kernel
+def finish(seams: Any, frames: Any, weights: Any, centres: Any, pieces: Any, table: Any) -> None:
+    """Summarise the pieces that two strips share, and merge all."""
+    for item in range(len(table)):
+        for piece in seams:
+            summarise(weights[item], piece, centres, frames[item], pieces[item, piece])
+        merge(pieces[item], table[item])

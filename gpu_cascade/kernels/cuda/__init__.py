@@ -15,6 +15,7 @@ from ..plain import marginals as marginals
 from ..plain import path_sums as path_sums
 from ..plain import subtree_sizes as subtree_sizes
 from ..plain import sums_within as sums_within
+from ..plain import tree_trials as tree_trials
 from ..plain.weights import ordered_sum
 from ..regions import Region, in_three_axes
 from ..specs import (

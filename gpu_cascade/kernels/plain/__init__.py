@@ -25,13 +25,15 @@ __all__ = [
     "path_sums",
     "subtree_sizes",
     "sums_within",
+    "tree_trials",
     "trials",
     "update",
     "weigh",
 ]
 
 trials: None = None
-"""Plain torch cannot run a trial without Python between its frames."""
+tree_trials: None = None
+"""Plain torch cannot run a trial without Python between its steps."""
 
 
 def update(
