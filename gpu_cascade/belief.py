@@ -9,17 +9,13 @@ from torch import Tensor
 
 from .devices import CPU, Array, as_tensor, require_memory, to_numpy, to_widest, widest_float
 from .errors import InputError
+from .kernels.digits import outlier_threshold
 from .kernels.plain.weights import ordered_cumsum
 from .kernels.regions import Region
 from .kernels.specs import PEAK, Draws, Evidence, Fields, Kernels, Law, Quadratic
 from .space import Space
 
 WHOLE = 2**44
-
-
-def outlier_threshold(device: torch.device) -> float:
-    """The log-likelihood ratio beyond which a reading would drown others in a sum."""
-    return 2.0**16 if widest_float(device) == torch.float64 else 2.0**8
 
 
 class Belief(NamedTuple):

@@ -35,10 +35,9 @@ class Marginal(NamedTuple):
         means = moment[:, -1:].add(moved, alpha=period)
         # The variance at each cut, less what all cuts share, over twice the period.
         spreads = moment.add(moved, alpha=period / 2).addcmul_(means, means, value=-0.5 / period)
-        cut = spreads.argmin(1, keepdim=True)
-        mean = means.gather(1, cut)
-        gaps = (places - mean).add_(places <= places[cut], alpha=period)
-        return (mean + 0.5) % period - 0.5, ordered_cumsum(probs * gaps.square())[:, -1:]
+        mean = means.gather(1, spreads.argmin(1, keepdim=True))
+        # Rounding can move the cut across a slight mass, which only the variance would feel.
+        return (mean + 0.5) % period - 0.5, self.expected_gap(mean[:, 0], 2)[:, None]
 
     def median(self) -> Tensor:
         """A site with the least expected gap."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import kernels
-from .belief import Belief, outlier_threshold
+from .belief import Belief
 from .cascade import draw_readings
 from .clock import BEFORE_ONSET, Clock
 from .courses import Planner, planner
@@ -16,6 +16,7 @@ from .devices import count_up_to, require_memory, widest_float
 from .irregular import posterior_class
 from .kernels import Backend
 from .kernels.courses import Starts
+from .kernels.digits import outlier_threshold
 from .kernels.keys import SOURCE_WORD, below, word
 from .kernels.regions import Region
 from .kernels.specs import LARGEST_FLOAT32_RATIO, Balls, Draws, Evidence, Fields

@@ -3,6 +3,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
+from gpu_cascade import batches
 from gpu_cascade.cli import main
 
 
@@ -28,6 +29,12 @@ def pytest_generate_tests(metafunc):
 def path(request, device):
     """Each backend, with the device to test it on."""
     return Path(request.param, torch.device("cpu") if request.param == "numba" else device)
+
+
+@pytest.fixture(scope="session")
+def tuned(device):
+    """The backend with whole-trial kernels that runs at speed here."""
+    return Path("triton", device) if device.type == "cuda" else Path("numba", torch.device("cpu"))
 
 
 @pytest.fixture
@@ -57,3 +64,16 @@ def run(capsys, tmp_path, monkeypatch):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def stepped(monkeypatch):
+    """The trials that each call of the frame-by-frame driver was given, off the plain path."""
+    counts, run = [], batches.Batches.run
+
+    def counted(self, starts, places, *rest):
+        counts.extend([len(places)] * (self.simulation.backend != "torch"))
+        return run(self, starts, places, *rest)
+
+    monkeypatch.setattr(batches.Batches, "run", counted)
+    return counts

@@ -72,6 +72,8 @@ def cooperate(folder):
     record_trials(folder, "shared")
     record_trials(folder, "killed")
     assert_identical(run(trials=1), run(trials=1, distributed=False))
+    assert run(keep=150).summary() == run(keep=150, distributed=False).summary()
+    assert_identical(run(keep=150), run(distributed=False), 150)
     assert not dist.is_initialized()
 
     with pytest.raises(InputError, match=rf"rank {1 - RANK} has seed .* distributed=False"):

@@ -10,7 +10,7 @@ from scipy import stats
 from torch import distributions as dist
 
 from gpu_cascade import Bernoulli, Cascade, Gaussian, InputError, Lattice, LogRatio, Poisson
-from gpu_cascade.kernels.keys import word
+from gpu_cascade.kernels.keys import LARGEST_NORMAL, poisson_gap, word
 
 ALPHA = 1e-4
 
@@ -44,6 +44,8 @@ def test_words_are_splitmix64():
         (Bernoulli(1e-3, 0.8), stats.bernoulli(1e-3), stats.bernoulli(0.8)),
         (Poisson(0.2, 5), stats.poisson(0.2), stats.poisson(5)),
         (Poisson(64, 30), stats.poisson(64), stats.poisson(30)),
+        (Poisson(65, 1e7), stats.poisson(65), stats.poisson(1e7)),
+        (Poisson(65, 900), stats.poisson(65), stats.poisson(900)),
         (Poisson(3, 1000), stats.poisson(3), stats.poisson(1000)),
         ((dist.Gamma(2.0, 1.0), dist.Exponential(2.0)), stats.gamma(2), stats.expon(scale=0.5)),
         ((dist.Laplace(0.0, 2.0), dist.Cauchy(1.0, 3.0)), stats.laplace(0, 2), stats.cauchy(1, 3)),
@@ -59,6 +61,16 @@ def test_readings_follow_q0_outside_the_ball_and_q1_inside(path, signal, q0, q1)
     frame, affected = run.frame(450).cpu().numpy(), run.affected(450).cpu().numpy()
     assert_follows(frame[~affected], q0)
     assert_follows(frame[affected], q1)
+
+
+@pytest.mark.parametrize("rate", [64.01, 64.5, 100, 900, 1e5])
+def test_the_series_for_large_rates_is_within_three_millionths_of_poissons_law(rate):
+    normals = np.linspace(-LARGEST_NORMAL, LARGEST_NORMAL, 10**6)
+    counts = rate + poisson_gap(normals, math.sqrt(rate))
+    whole = np.arange(math.ceil(counts[0]), math.floor(counts[-1]))
+    masses = np.diff(stats.norm.cdf(np.interp(whole, counts, normals)))
+    assert (np.diff(counts) > 0).all()
+    assert oracle.total_variation(masses, stats.poisson.pmf(whole[:-1], rate)) < 3e-6
 
 
 def test_a_subclass_is_not_drawn_from_its_parents_quantiles():
@@ -110,7 +122,9 @@ def test_the_affected_sites_are_the_ball(path, shape, periodic):
         np.testing.assert_array_equal(run.affected(time).flatten(1).cpu(), expected)
 
 
-@pytest.mark.parametrize("signal", [Gaussian(0, 1, 1, 2), Bernoulli(0.1, 0.6), Poisson(2, 9)])
+@pytest.mark.parametrize(
+    "signal", [Gaussian(0, 1, 1, 2), Bernoulli(0.1, 0.6), Poisson(2, 9), Poisson(60, 70)]
+)
 def test_both_paths_draw_the_same_numbers(device, signal):
     space, sources = Lattice((33, 47)), [(3, 4), (30, 20)]
     tuned = Cascade(space, signal, sources, seed=2**64 - 1, backend="numba").frame(9)

@@ -11,7 +11,7 @@ import torch
 from test_monte_carlo import assert_identical
 from torch import distributions as dist
 
-from gpu_cascade import Bernoulli, Gaussian, InputError, Lattice, monte_carlo, runner
+from gpu_cascade import Bernoulli, Gaussian, InputError, Lattice, fit_optimal, monte_carlo, runner
 from gpu_cascade.problem import Problem
 from gpu_cascade.stopping import FixedTime, VarianceRule
 
@@ -276,3 +276,27 @@ def test_format_1_opens(tmp_path):
         [2, 2],
     )
     assert result.variance[:2].tolist() == pytest.approx([0.07971, 0.4093], rel=1e-3)
+
+
+def test_a_fitted_rule_of_the_first_revision_is_known_by_all_but_its_stages(tmp_path, started):
+    model = {name: USUAL[name] for name in ("space", "signal", "prior")}
+    rule, refitted = (fit_optimal(**model, paths=n, device="cpu") for n in (300, 301))
+    run(tmp_path, rule=rule)
+    with pytest.raises(InputError, match="another rule"):
+        run(tmp_path, rule=refitted)
+
+    header = json.loads((tmp_path / "gpu-cascade.json").read_text())
+    del header["revision"]
+    (tmp_path / "gpu-cascade.json").write_text(text := json.dumps(header))
+    for chunk in chunks(tmp_path):
+        np.savez(chunk, **dict(np.load(chunk)) | {"header": np.frombuffer(text.encode(), np.uint8)})
+    started.clear()
+    run(tmp_path, rule=refitted, trials=120)
+    assert started == list(range(100, 120))
+
+
+def test_a_card_goes_on_with_plain_torch_if_the_run_began_with_it(tmp_path):
+    run(tmp_path / "begun", backend="torch")
+    cases = [("begun", "auto", "cuda"), ("new", "auto", "cuda"), ("begun", "triton", "cuda")]
+    found = [runner.backend_to_resume(tmp_path / x, y, torch.device(z)) for x, y, z in cases]
+    assert found == ["torch", "auto", "triton"]

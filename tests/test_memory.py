@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from gpu_cascade import Gaussian, Lattice, SourceTracker, monte_carlo
+from gpu_cascade import Gaussian, Lattice, SourceTracker, monte_carlo, runner
 from gpu_cascade.kernels.memory import recycled
 from gpu_cascade.results import empty_columns
 
@@ -48,6 +48,24 @@ def test_trials_add_only_their_results(threads):
     prior = space.ball((30, 30), 20)
     results = sum(column.nbytes for column in empty_columns(50_000, space).values())
     assert peak(60_000) - peak(10_000) < results + 50_000 * 64
+
+
+def test_running_sums_do_not_grow_with_the_trials(monkeypatch):
+    def peak(trials):
+        return traced(lambda: monte_carlo(Lattice(9), Gaussian(0, 3), trials=trials, **options))[1]
+
+    options = {"keep": 100, "device": "cpu"}
+    monkeypatch.setattr(runner, "_LARGEST_CHUNK", 5000)
+    assert peak(400_000) < peak(40_000) + 360_000  # a byte a trial
+
+
+def test_an_update_does_not_grow_with_the_radius(threads):
+    def peak(radius):
+        return traced(lambda: SourceTracker(space, Gaussian(0, 0.01)).update(frame, radius))[1]
+
+    threads(2)
+    space, frame = Lattice((3000, 3000)), torch.zeros(3000, 3000)
+    assert peak(1000) < peak(10) + frame.nbytes / 4
 
 
 def test_memory_is_lent_again_only_once_no_tensor_uses_it():

@@ -46,6 +46,16 @@ def assert_identical(first, second, count=None):
         assert torch.equal(getattr(first, name)[:count], getattr(second, name)[:count]), name
 
 
+def stepwise(rule):
+    """The same rule as a function, which no kernel can apply by itself."""
+
+    def decide(posterior):
+        return rule(posterior)
+
+    decide.site_cost = rule.site_cost
+    return decide
+
+
 def assert_mean_is_zero(samples):
     samples = np.asarray(samples, float)
     assert abs(samples.mean()) <= SIGMAS * stats.sem(samples) + 1e-6

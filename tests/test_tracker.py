@@ -118,6 +118,20 @@ def test_a_wild_reading_leaves_the_other_evidence_intact(path, shape, spikes, dt
     check_stream(path, Lattice(shape), Gaussian(0, 0.25), frames, ratios)
 
 
+@DTYPES
+@pytest.mark.parametrize("periodic", [False, True])
+@pytest.mark.parametrize(("shape", "radius"), [((1101, 1203), 420), ((97, 89, 101), 41)], ids=str)
+def test_a_radius_too_large_to_keep_its_rows_equals_the_oracle(
+    path, shape, radius, periodic, dtype
+):
+    space, ratios = Lattice(shape, periodic), noise(*shape, dtype=dtype) / 300
+    tracker = SourceTracker(space, LogRatio(), backend=path.backend)
+    found = tracker.update(ratios.to(path.device), radius).log_probs.cpu()
+    sites = [[0] * len(shape), *np.random.default_rng(0).integers(0, shape, (5, len(shape)))]
+    sums = (oracle.distances(shape, periodic, sites) <= radius) @ ratios.double().ravel().numpy()
+    assert np.ptp(found[*np.transpose(sites)].numpy() - sums) < TOLERANCE[dtype]
+
+
 @pytest.mark.parametrize("periodic", [False, True])
 @pytest.mark.parametrize("shape", [(600_011,), (701, 911), (83, 89, 97)], ids=str)
 def test_large_lattices_agree_between_paths_and_threads(device, threads, shape, periodic):

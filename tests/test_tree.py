@@ -168,6 +168,27 @@ def test_a_trial_is_the_same_in_any_batch_and_on_any_path(path):
     assert torch.equal(ours.rank == 1, ours.hops == 0)
 
 
+@pytest.mark.parametrize(
+    ("degree", "size", "law", "form"),
+    [
+        (3, 200, Zipf(1.0, 50), "shell"),
+        (2, 37, Geometric(0.3, 9), "shell"),
+        (7, 64, Uniform(3), "paper"),
+        (4, 2, Uniform(1), "shell"),
+        (3, 1, None, "shell"),
+        (5, 301, None, "shell"),
+    ],
+)
+def test_the_whole_trial_kernel_repeats_the_batched_trials(degree, size, law, form):
+    ours, plain = (
+        tree.compare(degree, size, law, form=form, trials=400, device="cpu", backend=backend)
+        for backend in ("numba", "torch")
+    )
+    for method, found in ours.items():
+        for name in "rank", "hops", "distance", "protected", "set_size", "probability":
+            torch.testing.assert_close(getattr(found, name), getattr(plain[method], name))
+
+
 def test_monte_carlo_agrees_with_locate_on_each_snapshot():
     law = Geometric(0.3, 4)
     trees = tree.spread(3, 12, law, trials=60, device="cpu")

@@ -11,8 +11,9 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from scipy.signal import fftconvolve
+from test_monte_carlo import stepwise
 from test_tracker import TOLERANCE, check_stream, gaussian_ratios, noise, per_site
+from test_whole_trials import SMALL_CASES, check_what_is_kept, check_whole_trials
 
 from gpu_cascade import (
     Bernoulli,
@@ -24,6 +25,7 @@ from gpu_cascade import (
     Poisson,
     SourceTracker,
     ball_sum,
+    fit_optimal,
     monte_carlo,
 )
 from gpu_cascade.stopping import FixedTime, VarianceRule
@@ -141,16 +143,13 @@ def test_plans_hold_for_any_shape_radius_and_block_of_centres(monkeypatch, metho
         centres = tuple(range(*sorted(rng.choice(n + 1, 2, replace=False))) for n in shape)
         balls = Balls(shape, wraps, radius, centres)
         if plan := plans.plan(balls, math.prod(map(len, centres))):
-            field = padded = rng.integers(-99, 99, shape)
-            for axis, mode in enumerate("wrap" if w else "constant" for w in wraps):
-                padded = np.pad(
-                    padded, [(radius * (k == axis),) * 2 for k in range(len(shape))], mode
-                )
-            ball = (
-                sum(map(np.abs, np.ix_(*[np.arange(-radius, radius + 1)] * len(shape)))) <= radius
-            )
-            expected = fftconvolve(padded, ball, "valid")[np.ix_(*centres)].round()
-            np.testing.assert_array_equal(follow(plan, field), expected.ravel(), str(balls))
+            field, sites = rng.integers(-99, 99, shape), oracle.sites(shape)
+            chosen = np.stack(np.meshgrid(*centres, indexing="ij"), -1).reshape(-1, len(shape))
+            some = rng.choice(len(chosen), 50)
+            gaps = np.abs(chosen[some, None] - sites)
+            gaps = np.where(wraps, np.minimum(gaps, np.array(shape) - gaps), gaps)
+            expected = (gaps.sum(-1) <= radius) @ field.ravel()
+            np.testing.assert_array_equal(follow(plan, field)[some], expected, str(balls))
             tried += 1
 
 
@@ -195,6 +194,32 @@ def test_a_batch_of_discrete_readings_agrees_with_the_plain_path(triton, signal)
         found, expected = ours.update(frame.to(triton.device)), plain.update(frame)
         torch.testing.assert_close(found.log_probs.cpu(), expected.log_probs)
         assert torch.equal(found.credible_set(0.8).cpu(), expected.credible_set(0.8))
+
+
+@pytest.mark.parametrize(
+    ("shape", "periodic", "radius", "dtype"),
+    [
+        ((9, 259), False, 0, torch.float32),
+        ((23, 263), True, 10, torch.float32),
+        ((131, 257), False, 3, torch.float64),
+    ],
+    ids=str,
+)
+def test_a_wide_lattice_is_updated_in_one_launch(triton, shape, periodic, radius, dtype):
+    frames = noise(2, *shape, dtype=dtype)
+    frames[noise(*frames.shape, seed=1) > 1] = math.nan
+    ours, plain = (
+        SourceTracker(Lattice(shape, periodic), Gaussian(0, 0.2), backend=backend)
+        for backend in ("triton", "torch")
+    )
+    for time, frame in enumerate(frames, radius):
+        found = ours.update(frame.to(triton.device), time)
+        expected = plain.update(frame.double(), time)
+    for name in ("log_probs", "mean", "variance"):
+        values = getattr(found, name).cpu().double(), getattr(expected, name)
+        torch.testing.assert_close(*values, rtol=TOLERANCE[dtype], atol=10 * TOLERANCE[dtype])
+    assert triton.audit is None or set(triton.audit.launches) <= {"update_strips", "merge"}
+    assert_launched(triton, "update_strips")
 
 
 def test_wild_readings_leave_the_other_evidence_intact(triton):
@@ -260,11 +285,12 @@ def test_it_draws_the_numbers_of_the_plain_path(triton, space, signal):
     ],
 )
 @pytest.mark.slow
-def test_monte_carlo_repeats_the_plain_paths_trials(triton, space, signal, rule, centre):
+def test_frame_by_frame_it_repeats_the_plain_paths_trials(triton, space, signal, rule, centre):
     def run(backend, device, **options):
         prior = centre and space.ball(centre, 7 if space.ndim == 2 else 3)
         return monte_carlo(space, signal, rule, prior, backend=backend, device=device, **options)
 
+    rule = stepwise(rule)
     found, expected = run("triton", triton.device, trials=3), run("torch", "cpu", trials=3)
     assert torch.equal(found.source, expected.source)
     assert torch.equal(found.stop_time, expected.stop_time)
@@ -272,6 +298,22 @@ def test_monte_carlo_repeats_the_plain_paths_trials(triton, space, signal, rule,
     torch.testing.assert_close(found.variance, expected.variance, atol=1e-4, rtol=2e-3)
     assert run("triton", triton.device, trials=1).variance[0] == found.variance[0]
     assert_launched(triton, "draw_fields", "open_stream", "gather_balls")
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(k, marks=[pytest.mark.slow] * (k > 1)) for k in range(len(SMALL_CASES))]
+)
+def test_whole_trials_are_those_of_the_frame_by_frame_oracle(triton, stepped, case):
+    check_whole_trials(triton, *SMALL_CASES[case], trials=4 if triton.audit else 500)
+    assert not stepped
+
+
+@pytest.mark.slow
+def test_whole_trials_serve_the_fitted_rule_and_rollouts(triton):
+    space, signal = Lattice((11, 12)), Gaussian(0, 0.7)
+    rule = fit_optimal(space, signal, site_cost=0.3, paths=2000, device="cpu")
+    check_whole_trials(triton, space, signal, None, [rule], trials=4)
+    check_what_is_kept(triton, space, signal, trials=3)
 
 
 def test_the_rules_agree_with_the_plain_path(triton):

@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 import torch
-from test_monte_carlo import assert_identical
+from test_monte_carlo import assert_identical, stepwise
 from torch.overrides import TorchFunctionMode
 
 from gpu_cascade import (
@@ -98,8 +98,8 @@ def test_learnt_parameters_add_no_wait_and_are_still_checked(device):
         tracker.update(frame)
 
 
-def test_monte_carlo_waits_at_every_other_frame(backend, device):
-    space, signal, rule = Lattice((11, 12)), Gaussian(0, 0.01), VarianceRule(1e-3)
+def test_frame_by_frame_monte_carlo_waits_at_every_other_frame(backend, device):
+    space, signal, rule = Lattice((11, 12)), Gaussian(0, 0.01), stepwise(VarianceRule(1e-3))
 
     def count(horizon):
         options = {"trials": 1, "horizon": horizon, "device": device, "backend": backend}
@@ -131,7 +131,8 @@ def test_a_batch_splits_between_looks_if_its_window_jumps(monkeypatch):
 def test_looking_less_often_changes_no_trial(path, monkeypatch, horizon, frames):
     def run():
         options = {"horizon": horizon, "device": path.device, "backend": path.backend}
-        return monte_carlo(Lattice((31, 29)), Gaussian(0, 0.4), trials=200, **options)
+        rule = stepwise(VarianceRule())
+        return monte_carlo(Lattice((31, 29)), Gaussian(0, 0.4), rule, trials=200, **options)
 
     monkeypatch.setattr(batches, "frames_per_look", lambda *_: 1)
     expected = run()

@@ -7,53 +7,22 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ..devices import CPU
 from ..errors import BackendWarning, InputError, one_of
 from . import plain
+from .modes import is_bare as is_bare
+from .modes import is_ordinary as is_ordinary
+from .modes import is_traced as is_traced
+from .modes import is_transforming as is_transforming
+from .modes import is_vectorised as is_vectorised
 from .specs import Kernels
 
 Backend = Literal["auto", "torch", "numba", "triton"]
 
-_ORDINARY = Tensor, torch.nn.Parameter
-
 
 def check(backend: Backend) -> Backend:
     return one_of("backend", backend, Backend)
-
-
-def _is_tracing() -> bool:
-    return torch.compiler.is_compiling() or torch._C._is_tracing()
-
-
-def is_traced(tensor: Tensor) -> bool:
-    """Whether operations on a tensor are being recorded or intercepted, not simply run."""
-    return _is_tracing() or type(tensor) not in _ORDINARY
-
-
-def is_transforming() -> bool:
-    """Whether vmap, another `torch.func` transform or forward-mode autograd is running."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-
-
-def is_vectorised(gradient: Tensor) -> bool:
-    """Whether it stands for a batch, as in `jacobian(vectorize=True)`, which is not `vmap`."""
-    return torch._C._functorch.is_legacy_batchedtensor(gradient)
-
-
-def is_ordinary(*tensors: Tensor) -> bool:
-    """Whether torch wants at most a backward pass through operations on tensors."""
-    is_plain = all(type(tensor) in _ORDINARY for tensor in tensors)
-    return is_plain and not (_is_tracing() or is_transforming())
-
-
-def is_bare(*tensors: Tensor) -> bool:
-    """Whether torch has no use for the operations on tensors: no gradient, vmap or tracing."""
-    for tensor in tensors:
-        if type(tensor) not in _ORDINARY or (tensor.requires_grad and torch.is_grad_enabled()):
-            return False
-    return not (_is_tracing() or is_transforming())
 
 
 @cache
@@ -84,9 +53,7 @@ def _triton_fault(device: torch.device) -> str | None:
             job = first_disagreement(_triton()[0], device)
     except torch.OutOfMemoryError:
         raise
-    except (
-        Exception
-    ) as error:  # a missing C compiler, an old card or driver: each fails its own way
+    except Exception as error:  # no C compiler, an old card, an old driver: each has its own
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         return f"Triton cannot compile or run its kernels ({cause[:300]})"
     return job and f"Triton disagrees with plain torch on {job}"
@@ -110,9 +77,7 @@ def resolve(backend: Backend, device: torch.device) -> Backend:
         return backend
     if device.type != "cuda":
         return "numba" if device == CPU else "torch"
-    if (
-        torch.cuda.is_current_stream_capturing()
-    ):  # a CUDA graph allows no wait, and Triton's needs one
+    if torch.cuda.is_current_stream_capturing():  # a graph allows no wait, and Triton has one
         return "torch"
     index = torch.cuda.current_device() if device.index is None else device.index
     return _default_on_card(torch.device("cuda", index))

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
+from ..devices import widest_float
 from .specs import LARGEST_FLOAT32_RATIO, Extent
 
 NEIGHBOURS = 8
@@ -47,6 +48,11 @@ class Digits(NamedTuple):
 
 
 FLOATING = Digits([0.0], None)
+
+
+def outlier_threshold(device: torch.device) -> float:
+    """The log-likelihood ratio beyond which a reading would drown others in a sum."""
+    return 2.0**16 if widest_float(device) == torch.float64 else 2.0**8
 
 
 def finest(bound: float, ball: int, bits: int) -> float:
@@ -88,6 +94,11 @@ def for_whole_numbers(plan: Plan, bound: float) -> Digits | None:
     return _wide(plan, bound, 1)
 
 
+def tracking_error(dtype: torch.dtype, discrete: bool) -> float:
+    """What floating-point sums may lose in a frame. Ties between sources must outlast many."""
+    return max(_TRACKING_ERROR[torch.float64 if discrete else dtype], 2.0**-38 * discrete)
+
+
 def tracking_resolution(plan: Plan, dtype: torch.dtype) -> float:
     return _step_for(_TRACKING_ERROR[dtype], plan)
 
@@ -113,7 +124,9 @@ def before_measuring(
 
 def step_and_limit(guess: float, resolution: float, terms: int, bits: int) -> tuple[float, float]:
     """The step for sums of so many ratios, and the largest ratio that they can then hold."""
-    wanted = ldexp(1.0, frexp(1.01 * min(max(guess, FAINTEST), LARGEST_FLOAT32_RATIO) * terms)[1] - bits + 1)
+    wanted = ldexp(
+        1.0, frexp(1.01 * min(max(guess, FAINTEST), LARGEST_FLOAT32_RATIO) * terms)[1] - bits + 1
+    )
     step = min(wanted, ldexp(1.0, frexp(resolution)[1] - 1))
     return step, min(ldexp(step, bits - 1) / (1.01 * terms), LARGEST_FLOAT32_RATIO)
 

@@ -39,10 +39,22 @@ MULTIPLIERS = _signed(0xBF58476D1CE4E5B9), _signed(0x94D049BB133111EB)
 
 
 def scramble(x: Any) -> Any:
-    """A stream's state -> its word, for int64 tensors or vectors. Masks make shifts unsigned."""
-    x = (x ^ ((x >> 30) & (2**34 - 1))) * MULTIPLIERS[0]
-    x = (x ^ ((x >> 27) & (2**37 - 1))) * MULTIPLIERS[1]
-    return x ^ ((x >> 31) & (2**33 - 1))
+    """A stream's state -> its word, for int64 vectors, or tensors in place.
+
+    Masks make the shifts unsigned.
+    """
+    high = x >> 30
+    high &= 2**34 - 1
+    x ^= high
+    x *= MULTIPLIERS[0]
+    high = x >> 27
+    high &= 2**37 - 1
+    x ^= high
+    x *= MULTIPLIERS[1]
+    high = x >> 31
+    high &= 2**33 - 1
+    x ^= high
+    return x
 
 
 def word(keys: Any, counter: Any) -> Any:

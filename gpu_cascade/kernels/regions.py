@@ -18,6 +18,7 @@ Box = tuple[range, ...]
 SMALL = 2**17
 """What follows from a region of up to this many cells is cached, for the next batch of trials."""
 
+_Table = Literal["index", "places_in_box", "points", "runs", "outline"]
 _FAR = 2**60
 _SHORT_ROW, _MOST_LISTED = 64, 2**20
 
@@ -33,6 +34,18 @@ def box_slices(box: Box) -> tuple[slice, ...]:
 def in_three_axes(values: Any, fill: int) -> list[int]:
     """Compiled kernels see every lattice as 3-D, with leading axes of one cell."""
     return [fill] * (3 - len(values)) + list(values)
+
+
+def pick_cells(fields: Tensor, places: Tensor, fill: float | None = None) -> Tensor:
+    """fields[:, places], where the place after the last holds `fill`.
+
+    If the fields are interleaved in memory, so are the results, and each place is one quick copy.
+    """
+    axis = int(fields.stride(0) != 1 or fields.stride(1) == 1)
+    cells = fields.movedim(1, axis)
+    if fill is not None:
+        cells = torch.cat([cells, torch.full_like(cells.narrow(axis, 0, 1), fill)], axis)
+    return cells.index_select(axis, places).movedim(axis, 1)
 
 
 class Region:
@@ -128,7 +141,19 @@ class Region:
         places = np.unravel_index(self.index if is_listed else np.arange(0), self.outline[1])
         return np.array(places, np.float32)
 
-    def table(self, name: Literal["index", "runs", "outline"], device: torch.device) -> Tensor:
+    @property
+    def places_in_box(self) -> NDArray[np.int64]:
+        """The packed place of each cell of the flat box, or `size` where there is none."""
+        places = np.full(prod(self.shape), self.size)
+        places[self.index] = np.arange(self.size)
+        return places
+
+    @property
+    def points(self) -> NDArray[np.int64]:
+        """[3, size]: the lattice coordinates of each packed cell."""
+        return np.array(np.unravel_index(self.index, self.outline[1])) + self.outline[0, :, None]
+
+    def table(self, name: _Table, device: torch.device) -> Tensor:
         """One of the region's arrays, sent to a device once, as int32 where that holds it."""
         if (name, device) not in self._tables:
             narrow = max(prod(self.shape), *(axis.stop for axis in self.box)) < 2**31
@@ -160,13 +185,12 @@ class Region:
     def pack(self, values: Tensor) -> Tensor:
         """[fields, *box] -> [fields, size]."""
         flat = values.reshape(values.shape[0], prod(self.shape))
-        return flat if self.is_box else flat.index_select(1, self.table("index", values.device))
+        return flat if self.is_box else pick_cells(flat, self.table("index", values.device))
 
     def unpack(self, values: Tensor, fill: float) -> Tensor:
         """[fields, size] -> [fields, *box]."""
         if not self.is_box:
-            empty = values.new_full((len(values), prod(self.shape)), fill)
-            values = empty.index_copy(1, self.table("index", values.device).long(), values)
+            values = pick_cells(values, self.table("places_in_box", values.device), fill)
         return values.reshape(values.shape[0], *self.shape)
 
     def take(self, values: Tensor) -> Tensor:

@@ -180,9 +180,9 @@ class TreeTrials(NamedTuple):
     trials: int
     open_slots: NDArray[np.int64]  # [nodes]: before each step
     first_holders: NDArray[np.int64]  # [slots]
-    steps: NDArray[np.float64]  # [nodes + 1]: what log R gains at a child with so large a subtree
-    rising: NDArray[np.float64]  # the running sums of the protector's law; empty if there is none
-    priors: NDArray[np.float64]  # [estimators, hops]; the last serves for any further
+    steps: NDArray[Any]  # [nodes + 1]: what log R gains at a child with so large a subtree
+    rising: NDArray[Any]  # the running sums of the protector's law; empty if there is none
+    priors: NDArray[Any]  # [estimators, hops]; the last serves for any further
     level: float
     tie: float
 

@@ -1,13 +1,13 @@
 """What every signal model gives a tracker."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..devices import broadcasts, send, widest_float
+from ..devices import CPU, broadcasts, send, widest_float
 from ..errors import InputError
 from ..kernels.specs import Domain, Law, Quadratic
 
@@ -22,12 +22,14 @@ def _identity(device: torch.device) -> Quadratic:
     return Quadratic(send(terms, device), Domain.REAL)
 
 
-def by_generator(
-    draw: Callable[[Tensor, torch.Generator], Tensor], fields: Tensor, keys: Tensor
-) -> Tensor:
+def sampling_device(device: torch.device) -> torch.device:
+    """MPS lacks some of torch's samplers, such as `poisson`, so the CPU draws for it."""
+    return CPU if device.type == "mps" else device
+
+
+def seeded(keys: Tensor, generator: torch.Generator) -> Iterator[torch.Generator]:
     """Torch's generators have a state, so each field is drawn alone, after seeding one afresh."""
-    generator, pairs = torch.Generator(keys.device), zip(fields, keys.tolist(), strict=True)
-    return torch.stack([draw(field, generator.manual_seed(key)) for field, key in pairs])
+    return map(generator.manual_seed, keys.tolist())
 
 
 class Signal:

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from ..devices import CPU, may_hold, to_widest
 from ..errors import InputError
 from ..kernels import is_bare
-from .base import Signal, by_generator
+from .base import Signal, sampling_device, seeded
 
 _PROBES, _ROUNDING = 4096, 1e-12
 _RANDOM_FUNCTIONS = {
@@ -64,11 +64,10 @@ def _moved(distribution: Distribution, device: torch.device) -> Distribution:
     return _map_tensors(distribution, move, {})
 
 
-def _sample(distribution: Distribution, shape: Any, generator: torch.Generator) -> Tensor:
-    with _DrawingFrom(generator):
-        if distribution.batch_shape:
-            return distribution.expand(shape).sample()
-        return distribution.sample(shape)
+def _sample(distribution: Distribution, shape: Any) -> Tensor:
+    if distribution.batch_shape:
+        return distribution.expand(shape).sample()
+    return distribution.sample(shape)
 
 
 def _has_quantiles(distribution: Distribution) -> bool:
@@ -109,7 +108,8 @@ class Distributions(Signal):
 
         count = max(1, _PROBES // prod(self.site_shape))
         pair = _moved(q0, CPU), _moved(q1, CPU)
-        probes = _sample(pair[0], (count, *self.site_shape), torch.Generator().manual_seed(0))
+        with _DrawingFrom(torch.Generator().manual_seed(0)):
+            probes = _sample(pair[0], (count, *self.site_shape))
         self.has_quantiles = all(map(_has_quantiles, pair))
         self._stand_in = probes[0]  # a valid reading, to compute with where there is none
         if self._are_equal(pair, probes):
@@ -163,17 +163,18 @@ class Distributions(Signal):
         return readings.index_put_(inside, q1.icdf(levels[inside]))
 
     def sample(self, affected: Tensor, keys: Tensor) -> Tensor:
-        q0, q1 = _moved(self.q0, keys.device), _moved(self.q1, keys.device)
-
-        def draw(mask: Tensor, generator: torch.Generator) -> Tensor:
-            readings = _sample(q0, mask.shape, generator)
-            if self.site_shape:
-                after = _sample(q1, mask.shape, generator)[mask]
-            else:
-                after = _sample(q1, (max(int(mask.sum()), 1),), generator)
-            inside = mask.view(*mask.shape, *[1] * len(self.event_shape))
-            return to_widest(readings, keys.device).masked_scatter(
-                inside, to_widest(after, keys.device)
-            )
-
-        return by_generator(draw, affected, keys)
+        device, shape = sampling_device(keys.device), affected.shape[1:]
+        q0, q1, inside = _moved(self.q0, device), _moved(self.q1, device), affected.to(device)
+        counts = inside.flatten(1).sum(1).tolist()
+        before, after, generator = [], [], torch.Generator(device)
+        fields = zip(counts, seeded(keys, generator), strict=True)
+        with _DrawingFrom(generator):
+            for count, _ in fields:
+                before.append(_sample(q0, shape))
+                if count or self.site_shape:
+                    after.append(_sample(q1, shape if self.site_shape else (count,)))
+        readings = to_widest(torch.stack(before), device)
+        if after:
+            drawn = torch.stack(after)[inside] if self.site_shape else torch.cat(after)
+            readings[inside] = to_widest(drawn, device)
+        return to_widest(readings, keys.device)

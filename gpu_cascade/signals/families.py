@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..kernels import is_bare
 from ..kernels.keys import LARGEST_NORMAL, WIDEST_INVERTED
 from ..kernels.specs import Domain, Extent, Family, Law, Quadratic
-from .base import Shape, Signal, by_generator
+from .base import Shape, Signal, sampling_device, seeded
 
 Parameter = float | Array
 """One number, or an array that broadcasts to the lattice's shape."""
@@ -211,5 +211,8 @@ class Poisson(Parametric):
         return _Model(rate0 - origin, rate1 - origin, b, b * origin - gap, 0, origin, 1, std1, std0)
 
     def sample(self, affected: Tensor, keys: Tensor) -> Tensor:
-        rate0, rate1 = (to_widest(rate.detach(), affected.device) for rate in self.parameters)
-        return by_generator(torch.poisson, torch.where(affected, rate1, rate0), keys)
+        device = sampling_device(keys.device)
+        rate0, rate1 = (to_widest(rate.detach(), device) for rate in self.parameters)
+        rates, generator = torch.where(affected.to(device), rate1, rate0), torch.Generator(device)
+        counts = list(map(torch.poisson, rates, seeded(keys, generator)))
+        return to_widest(torch.stack(counts), keys.device)

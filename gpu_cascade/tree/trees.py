@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from math import log
 from typing import Any
 
 import numpy as np

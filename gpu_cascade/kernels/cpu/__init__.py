@@ -190,7 +190,7 @@ def update(
     pieces = np.empty((count, weighing.piece_count(centres.size), COLUMNS))
     inputs = values, _array(quadratic.terms), int(domain), _array(weights.values), _array(table)
     arguments = *inputs, out, pieces, moments, layout, cells_of(centres), plan.ball, resolution
-    # 32-bit digits scaled to a sample, and failing those, 64-bit ones with room for any usual ratio.
+    # 32-bit digits scaled to a sample; failing those, 64-bit ones with room for any usual ratio.
     attempts = (np.int32, 0.0), (np.int64, LARGEST_FLOAT32_RATIO)
     for integer, guess in attempts[dtype != torch.float32 or domain != Domain.REAL :]:
         room = partial(sums.make_room, plan, integer)

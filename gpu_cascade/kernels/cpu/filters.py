@@ -80,7 +80,9 @@ class Filter:
             return self.running_sum([Tap(diagonal, 0, 1)], row - column)
         return self.feed_back([Tap(stage, 0, 1)], {row - column: 1, row + column: 1, 2 * row: -1})
 
-    def on_cones(self, rest: Callable[[int], list[Tap]], row: int, column: int, span: int) -> "Filter":
+    def on_cones(
+        self, rest: Callable[[int], list[Tap]], row: int, column: int, span: int
+    ) -> "Filter":
         """End with a cone sum and the `rest`, whose taps on a given stage reach over some span.
 
         The two commute. Cones first take fewer taps in the padding, but must be kept over the span.

@@ -170,18 +170,13 @@ def draw(draws: Draws, law: Law) -> Tensor:
 def advance(
     weights: Fields, table: Tensor, rows: Tensor, draws: Draws, law: Law
 ) -> tuple[Tensor, Tensor]:
-    centres, ratios = weights.region, draw(draws, law)
-    if plan := plans.plan(balls := draws.balls(centres), centres.size):
-        places, start = digits.for_simulation(plan, law.extent), Start(weights.values, table, rows)
-        regions = draws.region, centres
-        values, pieces = add_balls(Source(ratios), regions, plan, places, start, torch.float32)
-        return values, merged(pieces)
-    chosen, evidence = (
-        weights.values[rows],
-        Evidence(Fields(ratios, draws.region), law.extent.bound),
-    )
-    values = plain.accumulate(Fields(chosen, centres), table[rows], evidence, balls, torch.float32)
-    return values, moments(Fields(values, centres), torch.float32)
+    centres = weights.region
+    if not (plan := plans.plan(draws.balls(centres), centres.size)):
+        return plain.advance(weights, table, rows, draws, law)
+    places, start = digits.for_simulation(plan, law.extent), Start(weights.values, table, rows)
+    source, regions = Source(draw(draws, law)), (draws.region, centres)
+    values, pieces = add_balls(source, regions, plan, places, start, torch.float32)
+    return values, merged(pieces)
 
 
 def advance_bytes(cells: Region, centres: Region, balls: Balls) -> int:

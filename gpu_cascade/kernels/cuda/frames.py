@@ -38,21 +38,14 @@ class Tables(NamedTuple):
     scratch: int  # of int32, for the digits and the streams
 
 
-def points_of(region: Region) -> NDArray[Any]:
-    """The lattice coordinates of each packed cell: [3, size]."""
-    return np.array(np.unravel_index(region.index, region.outline[1])) + region.outline[0, :, None]
-
-
 def _places(view: Any, window: Region, length: int) -> NDArray[Any]:
     """The packed place at each position of a stream, or -1."""
-    boxed = np.full(window.shape, -1, np.int32)
-    boxed.flat[window.index] = np.arange(window.size)
     steps = np.ix_(*map(range, view["count"]))
     positions = view["origin"] + sum(map(np.multiply, steps, view["stride"]))
     cells = [(k + a) % n for k, a, n in zip(steps, view["start"], view["size"], strict=True)]
     places = np.full(max(length, positions.max() + 1), -1, np.int32)
-    places[positions] = boxed.reshape(view["size"])[*cells]
-    return places[:length]
+    places[positions] = window.places_in_box.reshape(view["size"])[*cells]
+    return np.where(places < window.size, places, -1)[:length]
 
 
 def tables(course: Course, chosen: Sequence[plans.Plan], device: torch.device) -> Tables:
@@ -64,7 +57,7 @@ def tables(course: Course, chosen: Sequence[plans.Plan], device: torch.device) -
         starts.append(starts[-1] + parts[-1].size)
         return starts[-2]
 
-    points = {window: add(points_of(window)) for window in dict.fromkeys(course.windows)}
+    points = {window: add(window.points) for window in dict.fromkeys(course.windows)}
     for row, window, radius, plan in zip(rows, course.windows, course.radii, chosen, strict=True):
         field, sums = np.array(plan.table[: VIEW.itemsize // 4]).view(VIEW)
         diagonals = [*plan.diagonals, *([plan.closing] if plan.closing else [])]

@@ -19,8 +19,8 @@ _SIDE = tl.constexpr(32)  # places of an axis that are summed at once
 
 def slices_of(region: Region) -> NDArray[np.int32]:
     """For each axis, the packed place of each cell of the box, or -1, with that axis first."""
-    boxed = np.full(region.outline[1], -1, np.int32)
-    boxed.flat[region.index] = np.arange(region.size)
+    places = region.places_in_box.astype(np.int32).reshape(region.outline[1])
+    boxed = np.where(places < region.size, places, -1)
     return np.stack([np.moveaxis(boxed, axis, 0).ravel() for axis in range(3)])
 
 

@@ -49,7 +49,7 @@ def table_bytes(window: Region, candidates: Region, balls: Balls) -> int | None:
 def plan(course: Course) -> Plan:
     candidates, device = course.candidates, course.edges.device
     chosen = [plans.plan(course.balls(k), candidates.size) for k in range(len(course.radii))]
-    points = (frames.points_of(candidates) - candidates.outline[0, :, None]).astype(np.int32, "C")
+    points = (candidates.points - candidates.outline[0, :, None]).astype(np.int32, "C")
     wraps = candidates.reaches_round(course.periods)
     slices = send(posteriors.slices_of(candidates), device) if wraps else None
     tables = frames.tables(course, cast(list[plans.Plan], chosen), device)

@@ -1,16 +1,28 @@
 """The primitives in plain torch: any device, differentiable. `specs.Kernels` describes them."""
 
-from math import prod
+from math import isfinite, prod
 
 import torch
 from torch import Tensor
 
+from ..digits import outlier_threshold
+from ..modes import is_bare
 from ..regions import Region
-from ..specs import Balls, Draws, Evidence, Fields, Law, Quadratic
+from ..specs import (
+    LARGEST_FLOAT32_RATIO,
+    PEAK,
+    Balls,
+    Domain,
+    Draws,
+    Evidence,
+    Fields,
+    Law,
+    Quadratic,
+)
 from .noise import draw
-from .sums import accumulate, ball_sum, live_cells, sums_within
+from .sums import accumulate, ball_sum, live_cells, simulated_sums, sums_within
 from .trees import last_holders, path_sums, subtree_sizes
-from .weights import expectation, marginals, moments, weigh
+from .weights import exact_ratios, expectation, marginals, moments, weigh, weigh_quickly
 
 __all__ = [
     "accumulate",
@@ -38,18 +50,30 @@ tree_trials: None = None
 
 def update(
     weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
-) -> None:
-    """Plain torch gains nothing by doing the steps at once."""
-    return None
+) -> tuple[Tensor, Tensor] | Evidence | None:
+    """In float32 where that serves, and with torch's own sums, which follow no fixed order."""
+    if not is_bare(weights.values, frames, quadratic.terms):
+        return None
+    cells, discrete = Region.whole(balls.shape), quadratic.domain != Domain.REAL
+    readings = frames.reshape(-1, cells.size)
+    ratios, bound = weigh_quickly(readings, quadratic)
+    if not isfinite(bound):
+        return None
+    if bound > min(LARGEST_FLOAT32_RATIO, outlier_threshold(frames.device)):
+        return Evidence(Fields(exact_ratios(readings, quadratic), cells), bound, discrete)
+    evidence = Evidence(Fields(ratios, cells), bound, discrete)
+    values = accumulate(weights, table, evidence, balls, frames.dtype)
+    return values, moments(Fields(values, weights.region), frames.dtype, torch.sum)
 
 
 def advance(
     weights: Fields, table: Tensor, rows: Tensor, draws: Draws, law: Law
 ) -> tuple[Tensor, Tensor]:
-    chosen = Fields(weights.values[rows], weights.region)
-    evidence = Evidence(Fields(draw(draws, law), draws.region), law.extent.bound)
-    values = accumulate(chosen, table[rows], evidence, draws.balls(weights.region), torch.float32)
-    return values, moments(Fields(values, weights.region), torch.float32)
+    centres, ratios = weights.region, Fields(draw(draws, law), draws.region)
+    sums = simulated_sums(ratios, centres, draws.balls(centres), law.extent)
+    base = weights.values - table[:, PEAK, None].float()
+    values = sums + base.T.index_select(1, rows).T
+    return values, moments(Fields(values, centres), torch.float32)
 
 
 def advance_bytes(cells: Region, centres: Region, balls: Balls) -> int:

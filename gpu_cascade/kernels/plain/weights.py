@@ -1,5 +1,7 @@
 """From readings to log weights, and from log weights to their moments."""
 
+from collections.abc import Callable
+from functools import reduce
 from math import inf
 
 import torch
@@ -8,6 +10,9 @@ from torch.nn.functional import pad
 
 from ...devices import CPU
 from ..specs import PEAK, TOTAL, Domain, Fields, Quadratic
+
+Adder = Callable[[Tensor, int], Tensor]
+"""Sums a tensor along an axis."""
 
 
 def ordered_sum(values: Tensor, dim: int = -1) -> Tensor:
@@ -29,7 +34,25 @@ def ordered_cumsum(values: Tensor) -> Tensor:
     return values
 
 
-def weigh(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+def weigh_quickly(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+    """`weigh` in place and in the readings' type, with infinity as the bound if any is bad.
+
+    Discrete readings are weighed in the widest float, since sums of their ratios must tie.
+    """
+    terms, is_real = quadratic.terms, quadratic.domain == Domain.REAL
+    origin, a, b, c = terms.to(readings.dtype) if is_real else terms
+    z = readings.to(origin.dtype) - origin
+    z -= (terms[0] - origin).to(z.dtype)  # the rounding of a large origin would show
+    ratios = torch.addcmul(b, a, z).mul_(z).add_(c).nan_to_num_(0, inf, -inf)
+    zeros = [0 * terms.sum().to(z.dtype), 0 * z.nansum()]  # unless either holds an infinity
+    if not is_real:
+        nearest = readings.round().clamp_(0, 1 if quadratic.domain == Domain.BINARY else None)
+        zeros.append(nearest.sub_(readings).abs_().nansum().to(z.dtype))
+    least, most = ratios.aminmax()
+    return ratios, torch.maximum(-least, most).where(reduce(Tensor.add, zeros) == 0, inf).item()
+
+
+def exact_ratios(readings: Tensor, quadratic: Quadratic) -> Tensor:
     origin, a, b, c = quadratic.terms
     missing = readings.isnan()
     y = readings.to(origin.dtype).masked_fill(missing, 0)
@@ -38,34 +61,39 @@ def weigh(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
     invalid = ratios.isnan()
     if quadratic.domain != Domain.REAL:
         invalid |= y != y.round().clamp(0, 1 if quadratic.domain == Domain.BINARY else None)
-    ratios = ratios.masked_fill(invalid, inf).masked_fill(missing, 0)
+    return ratios.masked_fill(invalid, inf).masked_fill(missing, 0)
+
+
+def weigh(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+    ratios = exact_ratios(readings, quadratic)
     return ratios, ratios.detach().abs().max().item()
 
 
-def _marginals(weights: Fields, peak: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    masses = (weights.values - peak[:, None]).to(dtype).exp()
+def _marginals(weights: Fields, peak: Tensor, dtype: torch.dtype, add: Adder) -> list[Tensor]:
+    masses = (weights.values - peak[:, None]).to(dtype).exp_()
     masses = weights.region.unpack(masses, 0)
     found = []
     while masses.ndim > 2:
-        found.append(ordered_sum(masses.flatten(2)))
-        masses = ordered_sum(masses, 1)
+        found.append(add(masses.flatten(2), 2))
+        masses = add(masses, 1)
     return [marginal.to(peak.dtype) for marginal in (*found, masses)]
 
 
 def marginals(weights: Fields, table: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    return _marginals(weights, table[:, PEAK], dtype)
+    return _marginals(weights, table[:, PEAK], dtype, ordered_sum)
 
 
-def moments(weights: Fields, dtype: torch.dtype) -> Tensor:
+def moments(weights: Fields, dtype: torch.dtype, add: Adder = ordered_sum) -> Tensor:
     peak = weights.values.detach().amax(1)
-    by_axis = _marginals(weights, peak, dtype)
-    total = ordered_sum(by_axis[0])
-    variance, means = torch.zeros_like(total), []
-    for masses, axis in zip(by_axis, weights.region.box, strict=True):
-        places = torch.arange(axis.start, axis.stop, dtype=peak.dtype, device=peak.device)
-        means.append(ordered_sum(masses * places) / total)
-        variance = variance + ordered_sum(masses * (places - means[-1][:, None]).square()) / total
-    return torch.stack([peak, total, variance, *means], 1)
+    by_axis, box = _marginals(weights, peak, dtype, add), weights.region.box
+    longest = max(map(len, box))  # the axes are stacked, so that each sum is one pass
+    masses = torch.stack([pad(each, (0, longest - each.shape[1])) for each in by_axis], 1)
+    places = torch.arange(longest, dtype=peak.dtype, device=peak.device)
+    totals, means = add(torch.stack([masses, masses * places]), 3)
+    means = means / totals
+    variances = add(masses * (places - means[:, :, None]).square(), 2) / totals
+    corners = weights.region.table("outline", peak.device)[0, -len(box) :]
+    return torch.column_stack([peak, totals[:, 0], add(variances, 1), means + corners])
 
 
 def expectation(weights: Tensor, table: Tensor, wanted: Tensor, values: Tensor) -> Tensor:
