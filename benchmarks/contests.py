@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from timing import Job, peak_memory, side_by_side
 
+PLAIN_AIM = 0.9
+"""For `backend="torch"`, which uses the baseline's own operations but also checks its input."""
+
 
 class Row(NamedTuple):
     """Seconds, and peak bytes."""

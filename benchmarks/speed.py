@@ -16,6 +16,7 @@ PARTS = {
     "ball-sum": fields.ball_sums,
     "tracker": fields.trackers,
     "monte-carlo": trials.monte_carlos,
+    "threads": trials.thread_use,
     "rules": trials.rules,
     "spaces": spaces.spaces,
     "tree": rumors.regular_trees,

@@ -13,7 +13,7 @@ import torch
 Job = Callable[[], object]
 
 
-def _seconds(job: Job) -> float:
+def seconds(job: Job) -> float:
     start = perf_counter()
     job()
     if torch.cuda.is_initialized():
@@ -23,16 +23,16 @@ def _seconds(job: Job) -> float:
 
 def best_time(job: Job, budget: float) -> float:
     """The shortest of as many runs as fit the budget, and of at least one."""
-    spent = best = _seconds(job)
+    spent = best = seconds(job)
     while spent < budget:
-        seconds = _seconds(job)
-        spent, best = spent + seconds, min(best, seconds)
+        taken = seconds(job)
+        spent, best = spent + taken, min(best, taken)
     return best
 
 
 def warm_time(job: Job, budget: float = 0.02) -> float:
     """The same, after a run to warm the job up."""
-    return min(_seconds(job), best_time(job, budget))
+    return min(seconds(job), best_time(job, budget))
 
 
 def side_by_side(*jobs: Job, rounds: int = 3, budget: float = 0.1) -> list[float]:

@@ -26,7 +26,7 @@ class Belief(NamedTuple):
     """
 
     weights: Fields
-    table: Tensor  # of moments; for a prior, only its first column
+    table: Tensor  # of moments; for a prior, or on the way to a gradient, only its first column
     fine: Tensor
     coarse: Tensor | None = None
 
@@ -78,14 +78,20 @@ class Belief(NamedTuple):
         return Belief.summarised(Fields(values, region), coarse, kernels, dtype)
 
     def absorb_ordinary(
-        self, space: Space, frames: Tensor, quadratic: Quadratic, radius: int, kernels: Kernels
+        self,
+        space: Space,
+        frames: Tensor,
+        quadratic: Quadratic,
+        radius: int,
+        kernels: Kernels,
+        summarises: bool,
     ) -> "Belief | None":
         """`absorb` straight from whole frames, if the kernels offer that."""
         region = self.weights.region
         balls = space.balls(Region.whole(space.shape), region, radius)
         if balls is None or self.coarse is not None or space.is_covered(radius):
             return None
-        found = kernels.update(self.weights, self.table, frames, quadratic, balls)
+        found = kernels.update(self.weights, self.table, frames, quadratic, balls, summarises)
         if found is None:
             return None
         if isinstance(found, Evidence):

@@ -12,10 +12,9 @@ from torch import Tensor
 from . import kernels
 from .belief import Belief
 from .kernels import Backend
+from .kernels.regions import Region
 from .kernels.specs import TOTAL, VARIANCE, Domain, Fields, Quadratic
 from .space import Space
-
-_NO_GRADIENTS = (None,) * 4  # of the belief and of `how`
 
 
 def with_gradients(
@@ -27,66 +26,68 @@ def with_gradients(
     radius: Any,
     backend: Backend,
 ) -> Belief:
-    """`after`, as a function of the log weights before it, a frame's statistic and its terms."""
-    region, how = after.weights.region, (space, radius, backend)
+    """`after`, as a function of the log weights before it, a frame's statistic and its terms.
+
+    Its table has no gradient yet, as most steps of a training loop never read it.
+    """
     kept = statistic if statistic.requires_grad else statistic.clone()  # its array may be reused
-    fine = _Absorbed.apply(before, kept, terms, after, *how)  # type: ignore[no-untyped-call]
+    how = after, space, radius, backend
+    fine = _Absorbed.apply(before, kept, terms, how)  # type: ignore[no-untyped-call]
     values = fine if after.coarse is None else fine + after.coarse
-    table = _Moments.apply(values, after)  # type: ignore[no-untyped-call]
-    return Belief(Fields(values, region), table, fine, after.coarse)
+    return Belief(Fields(values, after.weights.region), after.table, fine, after.coarse)
+
+
+def with_moments(belief: Belief, backend: Backend, dtype: torch.dtype) -> Belief:
+    """What `with_gradients` gave, with a whole table that has a gradient too."""
+    (values, region), table = belief.weights, belief.table
+    if table.shape[1] == 1:
+        chosen = kernels.pick(backend, values.device, bare := values.detach())
+        table = chosen.moments(Fields(bare, region), dtype)
+    return belief._replace(table=_Moments.apply(values, (table, region)))  # type: ignore[no-untyped-call]
 
 
 class _Absorbed(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        before: Tensor,
-        statistic: Tensor,
-        terms: Tensor,
-        after: Belief,
-        space: Space,
-        radius: Any,
-        backend: Backend,
-    ) -> Tensor:
+    def forward(ctx: Any, before: Tensor, statistic: Tensor, terms: Tensor, how: Any) -> Any:
+        after, *rest = how
         ctx.save_for_backward(statistic, terms)
-        ctx.how = after.weights.region, space, radius, backend
+        ctx.how = after.weights.region, *rest
         return after.fine.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         (statistic, terms), (region, space, radius, backend) = ctx.saved_tensors, ctx.how
         if space.is_covered(radius):  # every source gains the same
-            return gradient, torch.zeros_like(statistic), torch.zeros_like(terms), *_NO_GRADIENTS
+            return gradient, torch.zeros_like(statistic), torch.zeros_like(terms), None
         if kernels.is_vectorised(gradient):
             backend = "torch"
         chosen = kernels.pick(backend, gradient.device, gradient, statistic, terms)
         # A wild reading would multiply the rounding of a sum into the gradient of the terms.
         dtype = (terms if terms.requires_grad else statistic).dtype
-        readings = statistic.reshape(-1, space.size).to(dtype)
-        fields = region.spread(gradient.to(dtype), space.shape, 0).reshape(-1, space.size)
-        sums = space.whole_ball_sums(fields, radius, chosen)
+        fields = region.spread(gradient.to(dtype=dtype), space.shape, 0)
+        sums = space.whole_ball_sums(fields.flatten(1), radius, chosen)
+        slopes = chosen.times_slopes(sums, statistic, terms)
+        if not terms.requires_grad:
+            return gradient, slopes, None, None
 
         def times(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
             """By (a z + b) z + c, or by 0 where a reading is missing."""
-            quadratic = Quadratic(torch.stack([origin, a, b, c]), Domain.REAL)
-            return sums * chosen.weigh(readings, quadratic)[0]
+            quadratic = Quadratic(torch.stack([terms[0], a, b, c]), Domain.REAL)
+            return sums * chosen.weigh(statistic.reshape(sums.shape).to(dtype), quadratic)[0]
 
-        origin, a, b, _ = terms.unbind()
-        slopes, of_terms = times(zero := torch.zeros_like(a), a + a, b), None
-        if terms.requires_grad:
-            one = zero + 1
-            parts = -slopes, times(one, zero, zero), times(zero, one, zero), times(zero, zero, one)
-            of_terms = torch.cat([part.sum_to_size(1, len(a)) for part in parts])
-        return gradient, slopes.view_as(statistic), of_terms, *_NO_GRADIENTS
+        one = (zero := torch.zeros_like(terms[0])) + 1
+        of_origin = -slopes.reshape(sums.shape)
+        parts = of_origin, times(one, zero, zero), times(zero, one, zero), times(zero, zero, one)
+        return gradient, slopes, torch.cat([part.sum_to_size(1, len(one)) for part in parts]), None
 
 
 class _Moments(torch.autograd.Function):
     """The peak is only a unit for the total, and counts as a constant."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, after: Belief) -> Tensor:
-        ctx.save_for_backward(values, table := after.table.detach())
-        ctx.region = after.weights.region
+    def forward(ctx: Any, values: Tensor, found: tuple[Tensor, Region]) -> Tensor:
+        ctx.save_for_backward(values, table := found[0].detach())
+        ctx.region = found[1]
         return table
 
     @staticmethod

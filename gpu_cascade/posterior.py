@@ -1,11 +1,10 @@
 """The posterior over sources at one time, and what can be read from it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, reduce, wraps
+from functools import cached_property, reduce
 from math import ceil, inf
 from operator import add
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast, overload
 
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from .belief import Belief
 from .clock import Clock
 from .devices import as_tensor
 from .errors import InputError, one_of, real_number, whole_number
+from .gradients import with_moments
 from .kernels import Backend
 from .kernels.specs import PEAK, TOTAL, VARIANCE, Kernels
 from .lattice import Lattice
@@ -29,17 +29,26 @@ from .summaries import TIE, credible_mask
 Value = TypeVar("Value")
 
 
-def lazy(method: Callable[[Any], Value]) -> "cached_property[Value]":
-    """A cached property that keeps its gradient even if it is first read under `no_grad`."""
+class lazy(cached_property[Value]):
+    """A cached property that keeps its gradient even if it is first read under `no_grad`.
 
-    @wraps(method)
-    def compute(self: "Posterior") -> Value:
-        if not self.belief.table.requires_grad:
-            return method(self)
-        with torch.inference_mode(False), torch.enable_grad():
-            return method(self)
+    It takes no lock, which in Python 3.11 would cost more than most of them.
+    """
 
-    return cached_property(compute)
+    @overload
+    def __get__(self, posterior: None, owner: Any = None) -> Self: ...
+    @overload
+    def __get__(self, posterior: object, owner: Any = None) -> Value: ...
+    def __get__(self, posterior: Any, owner: Any = None) -> Any:
+        if posterior is None:
+            return self
+        if posterior.absorbed.fine.requires_grad:
+            with torch.inference_mode(False), torch.enable_grad():
+                value = self.func(posterior)
+        else:
+            value = self.func(posterior)
+        posterior.__dict__[self.attrname] = value
+        return value
 
 
 @dataclass(eq=False, repr=False)
@@ -52,7 +61,7 @@ class Posterior:
     batch_shape: torch.Size
     dtype: torch.dtype
     clock: Clock
-    belief: Belief
+    absorbed: Belief
     backend: Backend
     _balls: dict[float, Ball] = field(default_factory=dict)
 
@@ -72,12 +81,20 @@ class Posterior:
 
     @property
     def device(self) -> torch.device:
-        return self.belief.table.device
+        return self.absorbed.table.device
+
+    @lazy
+    def belief(self) -> Belief:
+        """The log weights and their table of moments."""
+        belief = self.absorbed
+        if belief.fine.requires_grad and not belief.table.requires_grad:
+            return with_moments(belief, self.backend, self.dtype)
+        return belief
 
     @lazy
     def log_probs(self) -> Tensor:
         """[*batch, *lattice]; -inf where the prior is zero."""
-        values, table = self.belief.weights.values, self.belief.table
+        values, table = self.absorbed.weights.values, self.absorbed.table
         if values.requires_grad:  # the backward pass of one operation is quicker
             logs = values.log_softmax(1)
         else:
@@ -202,7 +219,7 @@ class Posterior:
 
     def _spread(self, values: Tensor, fill: float) -> Tensor:
         shape = self.space.shape
-        return self.belief.weights.region.spread(values, shape, fill).reshape(
+        return self.absorbed.weights.region.spread(values, shape, fill).reshape(
             self.batch_shape + shape
         )
 
@@ -237,7 +254,7 @@ class Posterior:
     @lazy
     def _moments(self) -> Tensor:
         """The belief's table of moments, redone if the candidates reach round a torus."""
-        table, region = self.belief.table, self.belief.weights.region
+        (_, region), table, *_ = self.belief
         if self.space.periodic and region.reaches_round(self.space.periods):
             means, variances = zip(*(x.circular_moments() for x in self._marginals), strict=True)
             table = torch.cat([table[:, :VARIANCE], reduce(add, variances), *means], 1)

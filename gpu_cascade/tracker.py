@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,6 +27,15 @@ STATE_FORMAT = 1
 
 _STATE_FIELDS = "log_weights", "outlier_log_weights"
 _UPDATE_BYTES = 24  # a site: its reading, its ratio, and its log weight before and after
+
+
+class _Form(NamedTuple):
+    """What follows from a frame's shape, type and device, which seldom change."""
+
+    key: tuple[Any, ...] = ()
+    batch: torch.Size = torch.Size()
+    dtype: torch.dtype = torch.float32  # of the posterior
+    size: int = 0  # of an update, in bytes
 
 
 class SourceTracker:
@@ -60,7 +69,7 @@ class SourceTracker:
         self.posterior: Posterior | None = None
         """The result of the last update."""
         self._belief, self._batch = prior_belief(space, prior)
-        self._clock = BEFORE_ONSET
+        self._clock, self._form = BEFORE_ONSET, _Form()
 
     def update(self, frame: Array, time: float | None = None) -> Posterior:
         """Take in a frame [*batch, *lattice], with NaN where a site was not observed.
@@ -71,27 +80,38 @@ class SourceTracker:
         """
         frame, clock = as_tensor("frame", frame), self._next_clock(time)
         space, signal, device = self.space, self.signal, frame.device
-        batch = space.batch_shape("a frame", frame.shape, signal.event_shape)
-        require_memory("this update", _UPDATE_BYTES * frame.numel(), device)
-        belief = self._belief if batch == self._batch else self._broadcast(batch)
-        if belief.fine.device != device:
-            belief = belief.map(lambda tensor: to_widest(tensor, device))
-        dtype = torch.float64 if frame.dtype == torch.float64 else torch.float32
-        if frame.dtype != dtype:  # float32 cannot hold every large integer
+        if (form := self._form).key != (frame.shape, frame.dtype, device):
+            form = self._form_of(frame)
+        require_memory("this update", form.size, device)
+        belief = self._belief if form is self._form else self._fitted(form.batch, device)
+        if frame.dtype != (dtype := form.dtype):  # float32 cannot hold every large integer
             frame = to_widest(frame, device) if frame.element_size() > 2 else frame.float()
 
         statistic, quadratic = signal.statistic(frame), signal.quadratic(space.shape, device)
         inputs = belief.fine, statistic, quadratic.terms
-        absorb = partial(self._absorb, belief, frame, statistic, quadratic, clock.radius, dtype)
+        given = belief, frame, statistic, quadratic, clock.radius, dtype
         if kernels.is_bare(*inputs):
-            after = absorb(kernels.pick(self.backend, device))
+            after = self._absorb(*given, kernels.pick(self.backend, device), True)
         elif kernels.is_ordinary(*inputs):
-            with torch.no_grad():
-                after = absorb(kernels.pick(self.backend, device))
+            with torch.set_grad_enabled(False):
+                after = self._absorb(*given, kernels.pick(self.backend, device), False)
             after = with_gradients(after, *inputs, space, clock.radius, self.backend)
         else:  # tracing, forward mode and `torch.func` must see every operation
-            after = absorb(kernels.pick("torch", device))
-        return self._settle(after, batch, clock, dtype)
+            after = self._absorb(*given, kernels.pick("torch", device), True)
+        self._form = form
+        return self._settle(after, form.batch, clock, dtype)
+
+    def _form_of(self, frame: Tensor) -> _Form:
+        batch = self.space.batch_shape("a frame", frame.shape, self.signal.event_shape)
+        dtype = torch.float64 if frame.dtype == torch.float64 else torch.float32
+        key = frame.shape, frame.dtype, frame.device
+        return _Form(key, batch, dtype, _UPDATE_BYTES * frame.numel())
+
+    def _fitted(self, batch: torch.Size, device: torch.device) -> Belief:
+        """The belief so far, for frames of a new form."""
+        belief = self._belief if batch == self._batch else self._broadcast(batch)
+        is_there = belief.fine.device == device
+        return belief if is_there else belief.map(lambda tensor: to_widest(tensor, device))
 
     def _absorb(
         self,
@@ -102,9 +122,10 @@ class SourceTracker:
         radius: Any,
         dtype: torch.dtype,
         chosen: Kernels,
+        summarises: bool,
     ) -> Belief:
         space = self.space
-        if after := belief.absorb_ordinary(space, statistic, quadratic, radius, chosen):
+        if after := belief.absorb_ordinary(space, statistic, quadratic, radius, chosen, summarises):
             return after
         ratios, bound = log_ratios(self.signal, frame, statistic, quadratic, space.size, chosen)
         fields = Fields(ratios, Region.whole(space.shape))
@@ -185,6 +206,7 @@ class SourceTracker:
         backend = self.backend if kernels.serves(self.backend, device) else "torch"
         belief = Belief.summarised(fine, coarse, kernels.pick(backend, device, fine.values), dtype)
         self._settle(belief, batch, clock, dtype).backend = backend
+        self._form = _Form()
         if clock == BEFORE_ONSET:
             self.posterior = None
 

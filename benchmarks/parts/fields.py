@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 from baselines import sums, tracking, trials
-from contests import Part, Row, assert_same_mean, contest, sides
+from contests import PLAIN_AIM, Part, Row, assert_same_mean, contest, sides
 from timing import warm_time
 from torch import Tensor
 
@@ -102,7 +102,7 @@ THIN = _grid(
 
 
 def _aim(field: Field) -> int:
-    return 4 if field in USUAL and field.radius >= 8 else 1
+    return 4 if field in USUAL and field.radius >= 8 and field.space.size >= 256**2 else 1
 
 
 def summing(field: Field) -> Row:
@@ -149,7 +149,8 @@ def updating(field: Field, device: str = "cpu", backend: Backend = "auto") -> Ro
         partial(tracking.update, state, frames, ratio._replace(slope=0.0), *rest, chunk)
         for chunk in sums.chunk_sizes(len(frames), space.size, frames.device)
     )
-    return contest(ours, best.name, min(ways, key=lambda way: warm_time(way)), _aim(field))
+    aim = PLAIN_AIM if backend == "torch" else _aim(field)
+    return contest(ours, best.name, min(ways, key=lambda way: warm_time(way)), aim)
 
 
 def training(field: Field) -> Row:
@@ -168,7 +169,7 @@ def training(field: Field) -> Row:
         return torch.autograd.grad(tracking.log_posterior(ratios, best)[:, *site].sum(), ratios)
 
     torch.testing.assert_close(ours(), theirs(), rtol=0, atol=1e-3)
-    return contest(ours, best[-1].name, theirs)
+    return contest(ours, best[-1].name, theirs, 2)
 
 
 def replaying(field: Field) -> Row:

@@ -3,11 +3,12 @@
 from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from baselines import sums, trials
-from contests import Part, Row, assert_same_mean, contest, sides
-from timing import warm_time
+from contests import PLAIN_AIM, Part, Row, assert_same_mean, contest, sides
+from timing import seconds, warm_time
 from torch import Tensor
 from torch.distributions import Gamma, Laplace
 
@@ -21,8 +22,8 @@ from gpu_cascade import (
     fit_optimal,
     monte_carlo,
 )
-from gpu_cascade.kernels import Backend
-from gpu_cascade.stopping import FixedTime, VarianceRule
+from gpu_cascade.kernels import Backend, threads
+from gpu_cascade.stopping import VarianceRule
 
 
 class Experiment(NamedTuple):
@@ -73,6 +74,9 @@ USUAL = [
     gaussian((61, 61, 61), 10, 0.5, 4000),
     gaussian((121, 121, 121), 40, 0.25, 100),
     gaussian((31, 31, 31), None, 0.5, 2000),
+    gaussian((190, 190), None, 0.15, 96),
+    gaussian((50, 50), None, 0.6, 3000),
+    gaussian((40, 40, 40), None, 0.1, 48),
 ]
 ODD = [
     gaussian((101, 101), 30, 0.5, 30, seeds=50),
@@ -120,8 +124,49 @@ def simulating(experiment: Experiment, device: str = "cpu", backend: Backend = "
         return [monte_carlo(**options, seed=k, backend=backend) for k in range(experiment.seeds)]
 
     assert_same_mean(torch.cat([run.expected_cost for run in ours()]), torch.cat(theirs())[:, 0])
-    aim, units = 10 if experiment in USUAL else 1, (experiment.seeds,) * 2
-    return contest(ours, f"chunks of {chunk}", theirs, aim, units)
+    aim = PLAIN_AIM if backend == "torch" else _aim(experiment)
+    return contest(ours, f"chunks of {chunk}", theirs, aim, (experiment.seeds,) * 2)
+
+
+def _aim(experiment: Experiment) -> int:
+    if experiment in USUAL:
+        return 10
+    if experiment.periodic or experiment.signal[0] == "Poisson":
+        return 6
+    return 2 if experiment.signal[0] == "Gaussian" else 1
+
+
+def scaling(experiment: Experiment) -> Row:
+    """A long run on all the threads, beside the same on one."""
+    options = experiment.model() | {"trials": 10 * experiment.trials, "device": "cpu"}
+    every = torch.get_num_threads()
+
+    def run(count: int) -> Tensor:
+        torch.set_num_threads(count)
+        try:
+            return monte_carlo(**options).estimate
+        finally:
+            torch.set_num_threads(every)
+
+    assert run(every).equal(run(1))
+    return contest(partial(run, every), "one thread", partial(run, 1), 0.9 * every)
+
+
+def serial_share(experiment: Experiment) -> Row:
+    """The time of a long run that lies outside the threads' work, beside the whole."""
+    options = experiment.model() | {"trials": 10 * experiment.trials, "device": "cpu"}
+    shared = list[float]()
+
+    def timed(*arguments: Any) -> None:
+        shared.append(seconds(partial(threads.together, *arguments)))
+
+    def run() -> tuple[float, float]:
+        shared.clear()
+        whole = seconds(partial(monte_carlo, **options))
+        return whole, whole - sum(shared)
+
+    with patch("gpu_cascade.kernels.cpu.trials.together", timed):
+        return Row("the whole run", *min(run() for _ in range(3)), 1 / 0.03)
 
 
 def fitting(experiment: Experiment) -> Row:
@@ -136,29 +181,13 @@ def fitting(experiment: Experiment) -> Row:
     return contest(ours, "simulating its paths", theirs, 1 / 2)
 
 
-class _Throughout:
-    """Asks a rule at every frame up to a time, so that two rules are timed on the same frames."""
-
-    site_cost = 1.0
-
-    def __init__(self, rule: Any, time: int) -> None:
-        self.rule, self.due = rule, FixedTime(time)
-
-    def __call__(self, posterior: Any) -> Tensor:
-        self.rule(posterior)
-        return self.due(posterior)
-
-
 def deciding(experiment: Experiment) -> Row:
+    """The time for a thousand frames. Later frames are wider, so the comparison is rough."""
     model = experiment.model() | {"device": "cpu"}
-    run, rule = (
-        partial(monte_carlo, **model, trials=experiment.trials),
-        fit_optimal(**model, site_cost=0.3, paths=5000),
-    )
-    time = int(run(rule=rule).stop_time.median())
-    ours, theirs = (partial(run, rule=_Throughout(x, time)) for x in (rule, VarianceRule(0.3)))
-    assert ours().estimate.equal(theirs().estimate)
-    return contest(ours, "T+ on the same frames", theirs, 1 / 1.2)
+    rules = fit_optimal(**model, site_cost=0.3, paths=5000), VarianceRule(0.3)
+    ours, theirs = (partial(monte_carlo, **model, rule=x, trials=experiment.trials) for x in rules)
+    frames = [int((run().stop_time + 1).sum()) // 1000 for run in (ours, theirs)]
+    return contest(ours, "T+", theirs, 1 / 1.2, (frames[0], frames[1]))
 
 
 def comparing(experiment: Experiment) -> Row:
@@ -177,6 +206,12 @@ def monte_carlos() -> Part:
     yield from ((f"monte_carlo: {each}", partial(simulating, each)) for each in USUAL + ODD)
     plain = gaussian((97, 89), 23, 0.5, 1009)
     yield f'monte_carlo, backend="torch": {plain}', partial(simulating, plain, backend="torch")
+
+
+def thread_use() -> Part:
+    jobs = {"all threads": scaling, "serial part": serial_share}
+    runs = USUAL[1], USUAL[2], USUAL[4], USUAL[5]
+    return ((f"{name}: {each}", partial(job, each)) for name, job in jobs.items() for each in runs)
 
 
 def rules() -> Part:

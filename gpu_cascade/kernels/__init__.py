@@ -92,7 +92,11 @@ def serves(backend: Backend, device: torch.device) -> bool:
 
 def pick(backend: Backend, device: torch.device, *inputs: Tensor) -> Kernels:
     """The kernels for work on `inputs`. Only the plain ones let torch see that work."""
-    if (inputs and not is_bare(*inputs)) or (name := resolve(backend, device)) == "torch":
+    if inputs and not is_bare(*inputs):
+        return plain
+    if backend == "auto" and device == CPU:  # the steps below take longer than a small kernel
+        return _numba_kernels()
+    if (name := resolve(backend, device)) == "torch":
         return plain
     if not serves(name, device):
         raise InputError(

@@ -2,6 +2,7 @@
 
 import weakref
 from collections import deque
+from ctypes import addressof, c_char
 from math import prod
 from typing import Any
 
@@ -37,4 +38,4 @@ def recycled(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
 
 
 def _within(block: NDArray[np.uint8], shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    return np.ndarray(shape, dtype, block, -block.ctypes.data % _LINE)
+    return np.ndarray(shape, dtype, block, -addressof(c_char.from_buffer(block.data)) % _LINE)

@@ -219,6 +219,12 @@ class Kernels(Protocol):
         A reading outside the domain gives infinity.
         """
 
+    def times_slopes(self, factors: Tensor, readings: Tensor, terms: Tensor) -> Tensor:
+        """`factors` [fields, cells] times a quadratic's slope at each reading, or 0 at NaN.
+
+        The result has the readings' shape and the factors' type.
+        """
+
     def accumulate(
         self, weights: Fields, table: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
     ) -> Tensor:
@@ -231,12 +237,19 @@ class Kernels(Protocol):
         """The table of moments, to the precision of `dtype`."""
 
     def update(
-        self, weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
+        self,
+        weights: Fields,
+        table: Tensor,
+        frames: Tensor,
+        quadratic: Quadratic,
+        balls: Balls,
+        summarises: bool = True,
     ) -> tuple[Tensor, Tensor] | Evidence | None:
         """`weigh`, `accumulate` and `moments` at once, on frames [..., *shape].
 
         It declines if that would be no faster, or if some ratio is large or invalid. It then
-        gives the evidence, if it has that, and otherwise None.
+        gives the evidence, if it has that, and otherwise None. Unless it `summarises`, the table
+        may have only its first column.
         """
 
     def expectation(self, weights: Tensor, table: Tensor, wanted: Tensor, values: Tensor) -> Tensor:

@@ -140,6 +140,14 @@ def weigh(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
     return torch.from_numpy(out), largest
 
 
+def times_slopes(factors: Tensor, frames: Tensor, terms: Tensor) -> Tensor:
+    given, values = _array(factors), _array(frames)
+    out = aligned(given.shape, given.dtype)
+    arguments = given, values.reshape(given.shape), _array(terms), out
+    share(out.size, out.size, readings.times_slopes, *arguments)
+    return torch.from_numpy(out.reshape(values.shape))
+
+
 def accumulate(
     weights: Fields, table: Tensor, evidence: Evidence, balls: Balls, dtype: torch.dtype
 ) -> Tensor:
@@ -179,15 +187,21 @@ def _plan_update(
 
 
 def update(
-    weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
+    weights: Fields,
+    table: Tensor,
+    frames: Tensor,
+    quadratic: Quadratic,
+    balls: Balls,
+    summarises: bool = True,
 ) -> tuple[Tensor, Tensor] | None:
     values, centres = _array(frames).reshape(-1, prod(balls.shape)), weights.region
     count, dtype, domain = len(values), frames.dtype, quadratic.domain
     if not (planned := _plan_update(balls, centres, count, dtype, torch.get_num_threads())):
         return None
     (plan, parts, work, _), layout, seams, resolution = planned
-    out, moments = aligned((count, centres.size), np.float64), np.empty((count, COLUMNS))
-    pieces = np.empty((count, weighing.piece_count(centres.size), COLUMNS))
+    columns = COLUMNS if summarises else 1
+    out, moments = aligned((count, centres.size), np.float64), np.empty((count, columns))
+    pieces = np.empty((count, weighing.piece_count(centres.size), columns))
     inputs = values, _array(quadratic.terms), int(domain), _array(weights.values), _array(table)
     arguments = *inputs, out, pieces, moments, layout, cells_of(centres), plan.ball, resolution
     # 32-bit digits scaled to a sample; failing those, 64-bit ones with room for any usual ratio.

@@ -84,3 +84,19 @@ def weigh(first: int, last: int, readings: Any, terms: Any, domain: int, out: An
         start, stop = max(first - item * cells, 0), min(last - item * cells, cells)
         largest = max(largest, weigh_field(readings[item], start, stop, terms, domain, out[item]))
     return largest
+
+
+@kernel
+def times_slopes(first: int, last: int, factors: Any, readings: Any, terms: Any, out: Any) -> None:
+    """On a stretch of the flattened readings."""
+    cells = out.shape[1]
+    for item in range(first // cells, (last - 1) // cells + 1):
+        start, stop = max(first - item * cells, 0), min(last - item * cells, cells)
+        origin, a, b, _ = terms_at(terms, start)
+        for k in range(start, stop, LANES):
+            if terms.shape[1] > 1:
+                origin, a, b, _ = terms_at(terms, k)
+            factor = load_until(factors[item], k, stop, 0)
+            own = vector(load_until(readings[item], k, stop, 0), origin)
+            slopes = where(own == own, (a + a) * (own - origin) + b, 0)
+            store_until(out[item], k, stop, factor * vector(slopes, factor))

@@ -15,14 +15,15 @@ from .simd.core import LANES, inline, kernel, routine
 from .sums import LENGTH, PLACE
 from .weights import PIECE, merge, summarise
 
-_SAMPLES, _HEADROOM = 64, 4.0  # vectors that the largest ratio is guessed from, and a margin
+_FEW_SAMPLES, _MOST_SAMPLES = 12, 64  # vectors, from which the largest ratio is guessed
+_HEADROOM = 4.0
 _step_and_limit = inline(digits.step_and_limit)
 
 
 @routine
 def _sample_largest(field: Any, terms: Any, domain: int) -> float:
-    largest = vector(0, field)
-    for k in range(0, len(field), max(len(field) // _SAMPLES, LANES)):
+    largest, samples = vector(0, field), min(_FEW_SAMPLES + len(field) // 1024, _MOST_SAMPLES)
+    for k in range(0, len(field), max(len(field) // samples, LANES)):
         ratios = ratios_of(load_until(field, k, len(field), np.nan), terms_at(terms, k), domain)
         largest = larger(magnitude(ratios), largest)
     return largest_lane(largest)

@@ -44,16 +44,21 @@ def _masses(x: Any, start: int, stop: int, peak: float, like: Any) -> Any:
 
 
 @inline
-def _find_peak(x: Any, start: int, stop: int) -> tuple[float, int]:
+def _find_peak(x: Any, start: int, stop: int) -> float:
     peaks = vector(-inf, x)
     for k in range(start, stop, LANES):
         peaks = larger(load_until(x, k, stop, -inf), peaks)
-    peak, place = largest_lane(peaks), start
+    return largest_lane(peaks)
+
+
+@inline
+def _find_place(x: Any, start: int, stop: int, peak: float) -> int:
+    place = start
     while place + LANES < stop and not any_lane(load_until(x, place, stop, -inf) == peak):
         place += LANES
     while place + 1 < stop and x[place] != peak:
         place += 1
-    return peak, place
+    return place
 
 
 @inline
@@ -103,12 +108,17 @@ def _sums_by_row(
 
 @routine
 def summarise(x: Any, piece: int, cells: Any, like: Any, out: Any) -> None:
-    """The moments of one piece, taken around its mode so that they do not cancel."""
+    """The moments of one piece, taken around its mode so that they do not cancel.
+
+    A table of one column gets only the peak.
+    """
     (runs, outline, listing), start, stop = cells, piece * PIECE, min((piece + 1) * PIECE, len(x))
-    peak, mode = _find_peak(x, start, stop)
-    out[PEAK], out[TOTAL] = peak, 0
-    if peak == -inf:
+    for column in range(len(out)):
+        out[column] = 0
+    out[PEAK] = peak = _find_peak(x, start, stop)
+    if peak == -inf or len(out) == 1:
         return
+    mode = _find_place(x, start, stop, peak)
     if listing.size:
         pivot = int(listing[0, mode]), int(listing[1, mode]), int(listing[2, mode])
         found = _sums_by_cell(x, start, stop, peak, pivot, listing, like)
@@ -135,8 +145,10 @@ def merge(pieces: Any, out: Any) -> None:
     peak = -inf
     for piece in pieces:
         peak = max(peak, piece[PEAK])
-    for column in range(COLUMNS):
+    for column in range(len(out)):
         out[column] = peak if column == PEAK else 0
+    if len(out) == 1:
+        return
     for piece in pieces:
         mass = piece[TOTAL] * scalar_exp(piece[PEAK] - peak)
         if mass > 0:

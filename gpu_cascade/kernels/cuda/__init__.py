@@ -15,6 +15,7 @@ from ..plain import marginals as marginals
 from ..plain import path_sums as path_sums
 from ..plain import subtree_sizes as subtree_sizes
 from ..plain import sums_within as sums_within
+from ..plain import times_slopes as times_slopes
 from ..plain import tree_trials as tree_trials
 from ..plain.weights import ordered_sum
 from ..regions import Region, in_three_axes
@@ -105,7 +106,12 @@ def accumulate(
 
 
 def update(
-    weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
+    weights: Fields,
+    table: Tensor,
+    frames: Tensor,
+    quadratic: Quadratic,
+    balls: Balls,
+    summarises: bool = True,
 ) -> tuple[Tensor, Tensor] | Evidence | None:
     """In one pass if it can. Otherwise it reads the frames twice, and stores no ratios."""
     cells, centres = Region.whole(balls.shape), weights.region

@@ -22,7 +22,15 @@ from ..specs import (
 from .noise import draw
 from .sums import accumulate, ball_sum, live_cells, simulated_sums, sums_within
 from .trees import last_holders, path_sums, subtree_sizes
-from .weights import exact_ratios, expectation, marginals, moments, weigh, weigh_quickly
+from .weights import (
+    exact_ratios,
+    expectation,
+    marginals,
+    moments,
+    times_slopes,
+    weigh,
+    weigh_quickly,
+)
 
 __all__ = [
     "accumulate",
@@ -37,6 +45,7 @@ __all__ = [
     "path_sums",
     "subtree_sizes",
     "sums_within",
+    "times_slopes",
     "tree_trials",
     "trials",
     "update",
@@ -49,7 +58,12 @@ tree_trials: None = None
 
 
 def update(
-    weights: Fields, table: Tensor, frames: Tensor, quadratic: Quadratic, balls: Balls
+    weights: Fields,
+    table: Tensor,
+    frames: Tensor,
+    quadratic: Quadratic,
+    balls: Balls,
+    summarises: bool = True,
 ) -> tuple[Tensor, Tensor] | Evidence | None:
     """In float32 where that serves, and with torch's own sums, which follow no fixed order."""
     if not is_bare(weights.values, frames, quadratic.terms):
@@ -63,6 +77,8 @@ def update(
         return Evidence(Fields(exact_ratios(readings, quadratic), cells), bound, discrete)
     evidence = Evidence(Fields(ratios, cells), bound, discrete)
     values = accumulate(weights, table, evidence, balls, frames.dtype)
+    if not summarises:
+        return values, values.amax(1, keepdim=True)
     return values, moments(Fields(values, weights.region), frames.dtype, torch.sum)
 
 

@@ -69,6 +69,13 @@ def weigh(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
     return ratios, ratios.detach().abs().max().item()
 
 
+def times_slopes(factors: Tensor, readings: Tensor, terms: Tensor) -> Tensor:
+    (origin, a, b, _), flat = terms, readings.reshape(factors.shape)
+    missing = flat.isnan()
+    slopes = (2 * a * (flat.masked_fill(missing, 0) - origin) + b).to(factors.dtype)
+    return (factors * slopes.masked_fill(missing, 0)).reshape(readings.shape)
+
+
 def _marginals(weights: Fields, peak: Tensor, dtype: torch.dtype, add: Adder) -> list[Tensor]:
     masses = (weights.values - peak[:, None]).to(dtype).exp_()
     masses = weights.region.unpack(masses, 0)
