@@ -64,8 +64,10 @@ class _Absorbed(torch.autograd.Function):
         chosen = kernels.pick(backend, gradient.device, gradient, statistic, terms)
         # A wild reading would multiply the rounding of a sum into the gradient of the terms.
         dtype = (terms if terms.requires_grad else statistic).dtype
-        fields = region.spread(gradient.to(dtype=dtype), space.shape, 0)
-        sums = space.whole_ball_sums(fields.flatten(1), radius, chosen)
+        fields = gradient.to(dtype=dtype)
+        if region.size < space.size:
+            fields = region.spread(fields, space.shape, 0).reshape(-1, space.size)
+        sums = space.whole_ball_sums(fields, radius, chosen)
         slopes = chosen.times_slopes(sums, statistic, terms)
         if not terms.requires_grad:
             return gradient, slopes, None, None

@@ -102,17 +102,23 @@ class RoundPosterior(MetricPosterior):
 
     @lazy
     def variance(self) -> Tensor:
-        gaps = self._mean - self._central.view(-1, self.space.ndim)
-        return self._shaped(self.belief.table[:, VARIANCE] + gaps.square().sum(1))
+        gaps = self._mean - self._nearest
+        losses = self.belief.table.select(1, VARIANCE) + (gaps * gaps).sum(1)
+        return losses.to(dtype=self.dtype).view(self.batch_shape)
+
+    def estimate(self, objective: Objective | None = None) -> Tensor:
+        if not self._is_squared(objective):
+            return self.median
+        return self._nearest.long().view(*self.batch_shape, -1)
 
     @lazy
-    def _central(self) -> Tensor:
+    def _nearest(self) -> Tensor:
         tie = TIE if self.dtype == torch.float64 else _FLOAT32_TIE
-        return (self._mean.detach() - (0.5 + tie)).ceil().long().view(*self.batch_shape, -1)
+        return (self._mean.detach() - (0.5 + tie)).ceil()
 
     @lazy
     def _mean(self) -> Tensor:
-        return self.belief.table[:, -self.space.ndim :]
+        return self.belief.table.narrow(1, -self.space.ndim, self.space.ndim)
 
 
 def posterior_class(space: Space) -> type[Posterior]:

@@ -112,7 +112,7 @@ def detecting(degree: int, size: int, trials: int) -> Row:
     found, expected = ours(), plain(chunk)
     assert_same_mean(found.rank == 1, expected[:, 0])
     assert_same_mean(found.probability, expected[:, 1])
-    return contest(ours, f"torch, chunks of {chunk}", partial(plain, chunk))
+    return contest(ours, f"torch, chunks of {chunk}", partial(plain, chunk), 5)
 
 
 def converting(nodes: int) -> Row:

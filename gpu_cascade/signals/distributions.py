@@ -135,13 +135,14 @@ class Distributions(Signal):
         values = to_widest(readings, readings.device)
         if not is_bare(*self.learnt):  # autograd keeps the values, and their array may be reused
             values = values.clone()
-        missing, unusable = self._by_site(values.isnan()), self._by_site(~(values.abs() < inf))
+        unusable = self._by_site((values * 0).isnan())
         for support in dict.fromkeys(q.support for q in (q0, q1)):
             if support is not None and support is not constraints.real:
                 unusable = unusable | ~support.check(self._or_stand_in(values, unusable))
-        values = self._or_stand_in(values, unusable)
-        ratios = (q1.log_prob(values) - q0.log_prob(values)).nan_to_num(inf, inf, -inf)
+        usable = self._or_stand_in(values, unusable)
+        ratios = (q1.log_prob(usable) - q0.log_prob(usable)).nan_to_num_(inf, inf, -inf)
         if may_hold(unusable):
+            missing = self._by_site(values.isnan())
             ratios = ratios.masked_fill(unusable, inf).masked_fill(missing, nan)
         return ratios
 

@@ -108,14 +108,20 @@ def _sum(
     return out
 
 
+@lru_cache(maxsize=256)
+def _plan_sum(balls: Balls, size: int, threads: int) -> tuple[Region, Region, _Job]:
+    cells, centres = whole_regions(balls)
+    return cells, centres, _job(balls, size // cells.size, False, threads)
+
+
 def ball_sum(
     fields: Tensor, balls: Balls, whole_up_to: float | None = None, rough: bool = False
 ) -> Tensor:
     if (dtype := fields.dtype) not in _LIKE or not plans.suits(balls):
         return plain.ball_sum(fields, balls, rough=rough)
-    (cells, centres), array = whole_regions(balls), _array(fields)
+    array = _array(fields)
+    cells, centres, job = _plan_sum(balls, array.size, torch.get_num_threads())
     values = array.reshape(-1, cells.size)
-    job = _job(balls, len(values), False, torch.get_num_threads())
     places: digits.Digits | None = digits.FLOATING
     if job.plan.cancels and whole_up_to:
         places = digits.for_whole_numbers(job.plan, whole_up_to)

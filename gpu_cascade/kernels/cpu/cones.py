@@ -127,27 +127,33 @@ def _group(sums: Any, taps: Any, at: int) -> Any:
 
 
 @inline
-def _add_groups(sums: Any, taps: Any, chunk: Any, totals: Any) -> None:
-    for first in range(0, len(taps), TAPS):
+def _write(total: Any, place: int, result: Any) -> None:
+    steps, base, shifts, out = result
+    before = load_until(base, place, len(out), 0) - shifts
+    store_until(out, place, len(out), vector(total, out) * steps + before)
+
+
+@inline
+def _add_groups(sums: Any, taps: Any, chunk: Any, totals: Any, result: Any) -> None:
+    last = len(taps) - TAPS
+    for first in range(0, last, TAPS):
         group = to_fixed_tuple(taps[first:], TAPS)
         for k in range(len(chunk)):
             total = _group(sums, group, chunk[k, _POSITION])
             store(totals, k * LANES, total + load(totals, k * LANES) if first else total)
+    group = to_fixed_tuple(taps[last:], TAPS)
+    for k in range(len(chunk)):
+        total = _group(sums, group, chunk[k, _POSITION])
+        _write(total + load(totals, k * LANES) if last else total, chunk[k, _PLACE], result)
 
 
 @inline
-def _add_cells(sums: Any, taps: Any, chunk: Any, totals: Any) -> None:
-    """A whole ball has a centre and pairs of cells, and one that a torus cuts may lack a pair."""
-    odd = len(taps) % 2
-    for k in range(len(chunk)):
-        store(
-            totals, k * LANES, load(sums, chunk[k, _POSITION] + taps[0]) if odd else vector(0, sums)
-        )
-    for first in range(odd, len(taps), 2):
-        a, b = taps[first], taps[first + 1]
-        for k in range(len(chunk)):
-            pair = load(sums, chunk[k, _POSITION] + a) + load(sums, chunk[k, _POSITION] + b)
-            store(totals, k * LANES, pair + load(totals, k * LANES))
+def _add_cells(sums: Any, taps: Any, reads: Any, result: Any) -> None:
+    for k in range(len(reads)):
+        total = vector(0, sums)
+        for tap in range(len(taps)):
+            total += load(sums, reads[k, _POSITION] + taps[tap])
+        _write(total, reads[k, _PLACE], result)
 
 
 @routine
@@ -155,16 +161,8 @@ def add_balls(
     scratch: Any, step: float, reads: Any, taps: Any, lag: int, base: Any, shift: float, out: Any
 ) -> None:
     """out = base - shift + ball sums. `out` may be `base` only if no vector spills."""
-    sums, steps, shifts = scratch[_CHUNK * LANES :], vector(step, out), vector(shift, out)
-    for first in range(0, len(reads), _CHUNK):
-        chunk = reads[first : first + _CHUNK]
-        if lag:
-            _add_groups(sums, taps, chunk, scratch)
-        else:
-            _add_cells(sums, taps, chunk, scratch)
-        for k in range(len(chunk)):
-            place = chunk[k, _PLACE]
-            before = load_until(base, place, len(out), 0) - shifts
-            store_until(
-                out, place, len(out), vector(load(scratch, k * LANES), out) * steps + before
-            )
+    sums, result = scratch[_CHUNK * LANES :], (vector(step, out), base, vector(shift, out), out)
+    if not lag:
+        _add_cells(sums, taps, reads, result)
+    for first in range(0, len(reads) if lag else 0, _CHUNK):
+        _add_groups(sums, taps, reads[first : first + _CHUNK], scratch, result)

@@ -19,7 +19,8 @@ from .weights import COLUMNS, piece_count, summarise_field
 MOST_CELLS = 2**22
 """In a window's padded box. Beyond this, the threads do better to share each frame."""
 
-_STAGE_TAPS = 12  # that cones add in the time of one stage of a filter
+# The taps that cones add while a filter takes a vector through a stage, or starts on a span.
+_STAGE_TAPS, _SPAN_TAPS = 8, 50
 
 
 class Ragged(NamedTuple):
@@ -84,7 +85,8 @@ def plan_one(window: Region, candidates: Region, balls: Balls, periods: tuple[in
 
 def _cones_if_faster(other: plans.Plan, balls: Balls, window: Region, centres: Any) -> cones.Plan:
     found = cones.plan(balls, window, centres)
-    if found and cones.cost(found) <= _STAGE_TAPS * len(other.stages) * other.length / LANES:
+    filtering = _STAGE_TAPS * len(other.stages) * other.length / LANES + _SPAN_TAPS * other.spans
+    if found and cones.cost(found) <= filtering:
         return found
     fills, reads, taps = (np.empty(shape, np.int32) for shape in ((0, 3), (0, 2), 0))
     return cones.Plan(fills, reads, taps, 0, 0)

@@ -27,6 +27,7 @@ from .weights import (
     expectation,
     marginals,
     moments,
+    moments_of_masses,
     times_slopes,
     weigh,
     weigh_quickly,
@@ -77,9 +78,11 @@ def update(
         return Evidence(Fields(exact_ratios(readings, quadratic), cells), bound, discrete)
     evidence = Evidence(Fields(ratios, cells), bound, discrete)
     values = accumulate(weights, table, evidence, balls, frames.dtype)
+    values -= (peak := values.amax(1, keepdim=True))  # in place, which spares a wide copy
     if not summarises:
-        return values, values.amax(1, keepdim=True)
-    return values, moments(Fields(values, weights.region), frames.dtype, torch.sum)
+        return values, peak.zero_()
+    masses = Fields(values.to(frames.dtype, copy=True).exp_(), weights.region)
+    return values, moments_of_masses(masses, peak.zero_()[:, 0], torch.sum)
 
 
 def advance(

@@ -43,7 +43,7 @@ def weigh_quickly(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float
     origin, a, b, c = terms.to(readings.dtype) if is_real else terms
     z = readings.to(origin.dtype) - origin
     z -= (terms[0] - origin).to(z.dtype)  # the rounding of a large origin would show
-    ratios = torch.addcmul(b, a, z).mul_(z).add_(c).nan_to_num_(0, inf, -inf)
+    ratios = (z * a).add_(b).mul_(z).add_(c).nan_to_num_(0, inf, -inf)
     zeros = [0 * terms.sum().to(z.dtype), 0 * z.nansum()]  # unless either holds an infinity
     if not is_real:
         nearest = readings.round().clamp_(0, 1 if quadratic.domain == Domain.BINARY else None)
@@ -76,23 +76,30 @@ def times_slopes(factors: Tensor, readings: Tensor, terms: Tensor) -> Tensor:
     return (factors * slopes.masked_fill(missing, 0)).reshape(readings.shape)
 
 
-def _marginals(weights: Fields, peak: Tensor, dtype: torch.dtype, add: Adder) -> list[Tensor]:
-    masses = (weights.values - peak[:, None]).to(dtype).exp_()
-    masses = weights.region.unpack(masses, 0)
-    found = []
-    while masses.ndim > 2:
-        found.append(add(masses.flatten(2), 2))
-        masses = add(masses, 1)
-    return [marginal.to(peak.dtype) for marginal in (*found, masses)]
+def _masses(weights: Fields, peak: Tensor, dtype: torch.dtype) -> Fields:
+    return Fields((weights.values - peak[:, None]).to(dtype).exp_(), weights.region)
+
+
+def _marginals(masses: Fields, like: Tensor, add: Adder) -> list[Tensor]:
+    rest, found = masses.region.unpack(masses.values, 0), []
+    while rest.ndim > 2:
+        found.append(add(rest.flatten(2), 2))
+        rest = add(rest, 1)
+    return [marginal.to(like.dtype) for marginal in (*found, rest)]
 
 
 def marginals(weights: Fields, table: Tensor, dtype: torch.dtype) -> list[Tensor]:
-    return _marginals(weights, table[:, PEAK], dtype, ordered_sum)
+    return _marginals(_masses(weights, table[:, PEAK], dtype), table, ordered_sum)
 
 
-def moments(weights: Fields, dtype: torch.dtype, add: Adder = ordered_sum) -> Tensor:
+def moments(weights: Fields, dtype: torch.dtype) -> Tensor:
     peak = weights.values.detach().amax(1)
-    by_axis, box = _marginals(weights, peak, dtype, add), weights.region.box
+    return moments_of_masses(_masses(weights, peak, dtype), peak, ordered_sum)
+
+
+def moments_of_masses(weights: Fields, peak: Tensor, add: Adder) -> Tensor:
+    """The table, in the type of `peak`, given exp(log weights - peak)."""
+    by_axis, box = _marginals(weights, peak, add), weights.region.box
     longest = max(map(len, box))  # the axes are stacked, so that each sum is one pass
     masses = torch.stack([pad(each, (0, longest - each.shape[1])) for each in by_axis], 1)
     places = torch.arange(longest, dtype=peak.dtype, device=peak.device)
