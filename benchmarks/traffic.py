@@ -23,6 +23,10 @@ UPDATES += [((200, 200, 200), radius) for radius in (2, 4, 16)]
 EXPERIMENTS = [((101, 101), 30, 4), ((101, 101), None, 4), ((61, 61, 61), 10, 2)]
 
 
+class Stepwise(FixedTime):
+    """A subclass runs frame by frame. The whole-trial kernel's traffic depends on the cache."""
+
+
 class Traffic(TorchDispatchMode):
     moved = 0
 
@@ -56,7 +60,7 @@ def trial(shape: tuple[int, ...], radius: int | None, time: int, backend: Backen
     space, trials = Lattice(shape), 200
     prior = space.ball([side // 2 for side in shape], radius or space.diameter)
     run = partial(monte_carlo, space, SIGNAL, prior=prior, trials=trials, backend=backend)
-    after, before = (moved(partial(run, FixedTime(t), device="cpu")) for t in (time, time - 1))
+    after, before = (moved(partial(run, Stepwise(t), device="cpu")) for t in (time, time - 1))
     return (after - before) / trials / prior.sum().item()
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .arithmetic import vector
@@ -49,17 +48,6 @@ def store(_: Any, array: Any, start: Any, value: Any) -> Any:
         builder.store(converted, _address(context, builder, array, target, index), align=1)
 
     return operation(types.void, (array, types.intp, value), emit)
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, start: Any) -> Any:
-    """Start to fetch a cache line. The index may lie outside the array."""
-
-    def emit(context: Any, builder: Any, *values: Any) -> None:
-        address = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
-
-    return operation(types.void, (array, types.intp), emit)
 
 
 @intrinsic
@@ -119,27 +107,6 @@ def store_until(array: Any, start: int, stop: int, value: Any) -> None:
         store(array, start, value)
     else:
         _store_first(array, start, stop - start, value)
-
-
-@intrinsic
-def transpose(_: Any, tile: Any) -> Any:
-    """Transpose the first `LANES` vectors of an array, in place."""
-
-    def emit(context: Any, builder: Any, array: Any) -> None:
-        starts = [context.get_constant(types.intp, k * LANES) for k in range(LANES)]
-        addresses = [_address(context, builder, tile, array, start) for start in starts]
-        rows, half = [builder.load(address, align=1) for address in addresses], LANES // 2
-        zips = [[k // 2 + k % 2 * LANES + start for k in range(LANES)] for start in (0, half)]
-        for _ in range(half.bit_length()):
-            rows = [
-                builder.shuffle_vector(a, b, ir.Constant(LANE_NUMBERS.type, order))
-                for a, b in zip(rows[:half], rows[half:], strict=True)
-                for order in zips
-            ]
-        for row, address in zip(rows, addresses, strict=True):
-            builder.store(row, address, align=1)
-
-    return operation(types.void, (tile,), emit)
 
 
 @inline
