@@ -64,7 +64,7 @@ def commands():
     for page in PAGES:
         for block in re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S):
             for line in re.split(r"\n|&&", block.replace("\\\n", "")):
-                match shlex.split(line.removeprefix("srun "), comments=True):
+                match shlex.split(re.sub(r"^srun \S+ ", "", line), comments=True):
                     case ["gpu-cascade", *arguments]:
                         yield arguments
                     case ["torchrun", *arguments] if "gpu_cascade" in arguments:
