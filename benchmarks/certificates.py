@@ -13,8 +13,8 @@ from gpu_cascade import (
     fit_optimal,
     monte_carlo,
 )
-from gpu_cascade.posterior import Objective
 from gpu_cascade.stopping import FixedTime, VarianceRule
+from gpu_cascade.tracking.posterior import Objective
 
 SIGNALS = {  # weak, middling, strong
     "Gaussian": [Gaussian(0, mean) for mean in (0.1, 0.35, 1)],

@@ -12,8 +12,8 @@ from time import process_time
 import networkx as nx
 
 from gpu_cascade import Zipf, network
-from gpu_cascade.cli.networks import read_graph
-from gpu_cascade.experiments.rumors import synthetic_graphs
+from gpu_cascade.cli.experiments.rumors import synthetic_graphs
+from gpu_cascade.files.networks import read_graph
 
 BASELINES = ["bfs", "rumor-centrality", "jordan", "distance"]
 HEADINGS = (

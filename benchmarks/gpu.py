@@ -14,8 +14,8 @@ from parts.fields import Field, updating
 from parts.trials import Experiment, gaussian, simulating
 from timing import warm_time
 
-from gpu_cascade.devices import resolve_device
 from gpu_cascade.kernels import Backend
+from gpu_cascade.tensors import resolve_device
 
 BACKENDS = ["torch", "triton"]
 LAST_START = 240  # seconds, after which no further row is begun

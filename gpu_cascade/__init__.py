@@ -7,71 +7,71 @@ if TYPE_CHECKING:
     from . import network as network
     from . import stopping as stopping
     from . import tree as tree
-    from .balls import ball_sum as ball_sum
-    from .cascade import Cascade as Cascade
-    from .certificate import certify as certify
     from .errors import BackendWarning as BackendWarning
     from .errors import DirectedWarning as DirectedWarning
     from .errors import HorizonWarning as HorizonWarning
     from .errors import InputError as InputError
-    from .fitting import fit_optimal as fit_optimal
-    from .lattice import Lattice as Lattice
-    from .laws import Empirical as Empirical
-    from .laws import Geometric as Geometric
-    from .laws import TruncatedPoisson as TruncatedPoisson
-    from .laws import Uniform as Uniform
-    from .laws import Zipf as Zipf
-    from .montecarlo import compare as compare
-    from .montecarlo import monte_carlo as monte_carlo
-    from .posterior import Posterior as Posterior
-    from .recorded import locate as locate
-    from .results import Trials as Trials
-    from .signals import Bernoulli as Bernoulli
-    from .signals import Distributions as Distributions
-    from .signals import Gaussian as Gaussian
-    from .signals import LogRatio as LogRatio
-    from .signals import Poisson as Poisson
-    from .spaces import Network as Network
-    from .spaces import RoundLattice as RoundLattice
-    from .spaces import Sites as Sites
-    from .sweeps import sweep as sweep
-    from .tracker import SourceTracker as SourceTracker
+    from .model.balls import ball_sum as ball_sum
+    from .model.cascade import Cascade as Cascade
+    from .model.signals import Bernoulli as Bernoulli
+    from .model.signals import Distributions as Distributions
+    from .model.signals import Gaussian as Gaussian
+    from .model.signals import LogRatio as LogRatio
+    from .model.signals import Poisson as Poisson
+    from .model.spaces.irregular import Network as Network
+    from .model.spaces.irregular import RoundLattice as RoundLattice
+    from .model.spaces.irregular import Sites as Sites
+    from .model.spaces.lattice import Lattice as Lattice
+    from .outbreaks.recorded import locate as locate
+    from .rumors.laws import Empirical as Empirical
+    from .rumors.laws import Geometric as Geometric
+    from .rumors.laws import TruncatedPoisson as TruncatedPoisson
+    from .rumors.laws import Uniform as Uniform
+    from .rumors.laws import Zipf as Zipf
+    from .simulation.sweeps import sweep as sweep
+    from .stopping.certificate import certify as certify
+    from .stopping.fitting import fit_optimal as fit_optimal
+    from .stopping.montecarlo import compare as compare
+    from .stopping.montecarlo import monte_carlo as monte_carlo
+    from .stopping.results import Trials as Trials
+    from .tracking.posterior import Posterior as Posterior
+    from .tracking.tracker import SourceTracker as SourceTracker
 
 __version__ = "0.1.0"
 
 # Each name loads on first use, so that the command starts without importing torch.
 _MODULES = {
     "BackendWarning": "errors",
-    "Bernoulli": "signals",
-    "Cascade": "cascade",
+    "Bernoulli": "model.signals",
+    "Cascade": "model.cascade",
     "DirectedWarning": "errors",
-    "Distributions": "signals",
-    "Empirical": "laws",
-    "Gaussian": "signals",
-    "Geometric": "laws",
+    "Distributions": "model.signals",
+    "Empirical": "rumors.laws",
+    "Gaussian": "model.signals",
+    "Geometric": "rumors.laws",
     "HorizonWarning": "errors",
     "InputError": "errors",
-    "Lattice": "lattice",
-    "LogRatio": "signals",
-    "Network": "spaces",
-    "Poisson": "signals",
-    "Posterior": "posterior",
-    "RoundLattice": "spaces",
-    "Sites": "spaces",
-    "SourceTracker": "tracker",
-    "Trials": "results",
-    "TruncatedPoisson": "laws",
-    "Uniform": "laws",
-    "Zipf": "laws",
-    "ball_sum": "balls",
-    "certify": "certificate",
-    "compare": "montecarlo",
-    "fit_optimal": "fitting",
-    "locate": "recorded",
-    "monte_carlo": "montecarlo",
+    "Lattice": "model.spaces.lattice",
+    "LogRatio": "model.signals",
+    "Network": "model.spaces.irregular",
+    "Poisson": "model.signals",
+    "Posterior": "tracking.posterior",
+    "RoundLattice": "model.spaces.irregular",
+    "Sites": "model.spaces.irregular",
+    "SourceTracker": "tracking.tracker",
+    "Trials": "stopping.results",
+    "TruncatedPoisson": "rumors.laws",
+    "Uniform": "rumors.laws",
+    "Zipf": "rumors.laws",
+    "ball_sum": "model.balls",
+    "certify": "stopping.certificate",
+    "compare": "stopping.montecarlo",
+    "fit_optimal": "stopping.fitting",
+    "locate": "outbreaks.recorded",
+    "monte_carlo": "stopping.montecarlo",
     "network": "network",
     "stopping": "stopping",
-    "sweep": "sweeps",
+    "sweep": "simulation.sweeps",
     "tree": "tree",
 }
 __all__ = list(_MODULES)

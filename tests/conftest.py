@@ -3,8 +3,8 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from gpu_cascade import batches
 from gpu_cascade.cli import main
+from gpu_cascade.simulation import batches
 
 
 class Path(NamedTuple):

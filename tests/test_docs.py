@@ -9,7 +9,7 @@ import pytest
 from torch.distributed.run import parse_args
 
 import gpu_cascade
-from gpu_cascade.experiments import rumors
+from gpu_cascade.cli.experiments import rumors
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

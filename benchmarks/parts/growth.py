@@ -14,7 +14,7 @@ from timing import Job, best_time, peak_memory
 
 import gpu_cascade as gc
 from gpu_cascade import Gaussian, Lattice, SourceTracker, Zipf, network, tree
-from gpu_cascade.cli.networks import read_graph
+from gpu_cascade.files.networks import read_graph
 from gpu_cascade.stopping import ConfidenceRule, FixedTime, LookaheadRule
 
 _SLACK = 2  # for data that outgrow a cache

@@ -19,8 +19,8 @@ from scipy.sparse.csgraph import dijkstra
 from timing import Job, warm_time
 
 from gpu_cascade import Zipf, network, tree
-from gpu_cascade.cli.networks import read_graph
-from gpu_cascade.experiments.rumors import synthetic_graphs
+from gpu_cascade.cli.experiments.rumors import synthetic_graphs
+from gpu_cascade.files.networks import read_graph
 
 _SIZE, _SNAPSHOTS = 600, 20
 # igraph has no likelihoods, so for the last two its call is only a yardstick, which was set on ER.

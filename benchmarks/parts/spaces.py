@@ -12,7 +12,7 @@ from timing import warm_time
 from torch import Tensor
 
 from gpu_cascade import LogRatio, Network, RoundLattice, Sites, SourceTracker
-from gpu_cascade.pairwise import MetricSpace
+from gpu_cascade.model.spaces.pairwise import MetricSpace
 
 
 def _sites(count: int) -> Sites:

@@ -1,6 +1,7 @@
 """The `gpu-cascade` command. Each subcommand imports the engine only once it runs."""
 
 import gc
+import logging
 import signal
 import sys
 from typing import Annotated
@@ -11,7 +12,7 @@ from .. import __version__
 from ..errors import InputError
 from .demo import demo
 from .locate import locate
-from .output import printable
+from .output import Notes, printable
 from .reproduce import reproduce
 from .rumor import rumor
 from .simulate import simulate
@@ -37,6 +38,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    logging.getLogger("gpu_cascade").handlers = [Notes()]
     try:
         app(arguments, prog_name="gpu-cascade")
     except (InputError, OSError, MemoryError) as error:

@@ -18,7 +18,7 @@ def demo(
 ) -> None:
     """Hide a source, simulate noisy readings, and watch the posterior close in."""
     from .. import Cascade, Lattice, SourceTracker, stopping
-    from ..devices import resolve_device
+    from ..tensors import resolve_device
 
     space, model = Lattice(options.parse_shape(shape)), options.parse_signal(signal)
     source = list(map(Random(seed).randrange, space.shape))

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from ..arrays import Integers, Reals
 from ..kernels.graphs.search import search
-from ..rankings import Ranking
-from ..snapshots import read_snapshot
+from ..rumors.rankings import Ranking
+from ..rumors.snapshots import read_snapshot
+from ..tensors import Integers, Reals
 from .output import printable
 from .plots import MARK, new_figure
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ..files.layouts import Layout
     from ..files.records import Record
     from ..outbreaks.answers import Outbreak, Range
-    from ..posterior import Posterior
+    from ..tracking.posterior import Posterior
 
 _KINDS = "detections", "counts", "readings", "arrivals"
 
@@ -74,9 +74,9 @@ def locate(
 ) -> None:
     """Find the source in recorded readings. What is not stated is learnt or averaged out."""
     from .. import Lattice, RoundLattice
-    from ..devices import resolve_device
     from ..outbreaks.answers import Outbreak
-    from ..recorded import locate_record
+    from ..outbreaks.recorded import locate_record
+    from ..tensors import resolve_device
 
     kind = signal and signal.strip().lower()
     model = kind if kind is None or kind in _KINDS else options.parse_signal(kind)
@@ -142,7 +142,7 @@ def _read(
         raise InputError("--lengths needs --edges")
     graph = None
     if edges:
-        from .networks import read_graph
+        from ..files.networks import read_graph
 
         graph = read_graph(edges, rates=lengths)
     if signals.suffix.lower() == ".npy":

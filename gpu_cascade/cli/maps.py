@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..arrays import Reals
 from ..files.layouts import Layout
 from ..files.records import Record
 from ..outbreaks.answers import Outbreak, Range
+from ..tensors import Reals
 from .plots import MARK, new_figure
 
 _NEAREST, _MOST_BARS = 60, 25

@@ -12,7 +12,7 @@ import gpu_cascade
 from ..errors import InputError
 
 if TYPE_CHECKING:
-    from ..signals import Signal
+    from ..model.signals import Signal
 
 _PICTURES = ".png", ".svg", ".pdf", ".jpg", ".jpeg"
 _SIGNALS = {  # name -> class, how many numbers it takes, spelling

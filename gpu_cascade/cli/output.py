@@ -1,6 +1,7 @@
 """Writing answers to a terminal."""
 
 import json
+import logging
 import sys
 from collections.abc import Iterable, Sequence
 from math import isfinite
@@ -20,6 +21,13 @@ def printable(text: str) -> str:
 
 def note(text: str) -> None:
     print(f"note: {printable(text)}", file=sys.stderr)
+
+
+class Notes(logging.Handler):
+    """Prints what the library logs as notes."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
 
 
 def as_cell(text: str) -> str:

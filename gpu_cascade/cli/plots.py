@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from ..cascade import Cascade
-from ..results import Trials
-from ..tracker import SourceTracker
+from ..model.cascade import Cascade
+from ..stopping.results import Trials
+from ..tracking.tracker import SourceTracker
 from .output import counted
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..certificate import Certificate
-from ..results import Trials
+from ..intervals import summary_row
 from ..stopping import ConfidenceRule, FixedTime, LookaheadRule, Rule
-from ..summaries import summary_row
+from ..stopping.certificate import Certificate
+from ..stopping.results import Trials
 from . import options
 from .output import counted, heading, print_json, print_table, printable, save_csv
 

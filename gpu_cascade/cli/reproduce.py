@@ -43,13 +43,13 @@ def reproduce(
     plot: options.Plot = None,
 ) -> None:
     """Check a claim of Sridhar and Poor or, from tree-table on, of Choi et al."""
-    from ..runner import is_first_rank
+    from ..simulation.runner import is_first_rank
 
     function, paper = name.replace("-", "_"), "sequential" if name in _SEQUENTIAL else "rumors"
-    experiment = getattr(import_module(f"gpu_cascade.experiments.{paper}"), function)
+    experiment = getattr(import_module(f".experiments.{paper}", __package__), function)
     paths = {key: path for key, path in (("FB", facebook), ("US", power_grid)) if path}
     if name in _ON_GRAPHS:
-        from .networks import read_graph
+        from ..files.networks import read_graph
 
         table = experiment(full, seed, {key: read_graph(path) for key, path in paths.items()})
     elif paths:

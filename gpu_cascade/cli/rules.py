@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 from ..errors import InputError, whole_number
 
 if TYPE_CHECKING:
-    from ..posterior import Objective
     from ..stopping import Rule
+    from ..tracking.posterior import Objective
 
 SPELLINGS = (
     "variance[:tight], lookahead[:TIME], optimal[:FILE], "

@@ -21,9 +21,9 @@ from .output import (
 )
 
 if TYPE_CHECKING:
-    from ..graphs import Graph
-    from ..laws import DistanceLaw
-    from ..rankings import Ranking
+    from ..model.spaces.graphs import Graph
+    from ..rumors.laws import DistanceLaw
+    from ..rumors.rankings import Ranking
 
 Method = Literal[
     "posterior", "map-bfs", "bfs", "rumor-centrality", "jordan", "distance", "neighbour"
@@ -75,8 +75,8 @@ def rumor(
 ) -> None:
     """Find where a rumor began, from a snapshot of a network."""
     from .. import network
-    from .networks import read_graph
-    from .nodelists import read_nodes
+    from ..files.networks import read_graph
+    from ..files.nodelists import read_nodes
 
     ends = [name.strip().lower() for name in columns.split(",")] if columns else []
     if len(ends) not in (0, 2) or len(set(ends)) < len(ends):
@@ -136,7 +136,7 @@ def parse_law(text: str | None, longest: int | None) -> "DistanceLaw | None":
 
 
 def _answer(graph: "Graph", found: "Ranking", top: int) -> dict[str, Any]:
-    from ..rankings import SourcePosterior
+    from ..rumors.rankings import SourcePosterior
 
     answer = {"estimate": found.estimate, "tied": found.tied, "credible_set": None}
     if isinstance(found, SourcePosterior):

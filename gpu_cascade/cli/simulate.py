@@ -14,10 +14,10 @@ from .output import sides
 from .rules import SPELLINGS, make_rule, parse_rule
 
 if TYPE_CHECKING:
-    from ..certificate import Certificate
-    from ..posterior import Objective
-    from ..results import Trials
     from ..stopping import Rule
+    from ..stopping.certificate import Certificate
+    from ..stopping.results import Trials
+    from ..tracking.posterior import Objective
 
 _KEPT_TRIALS = 100_000  # for the plot; of the others, only running sums are kept
 _OPTIMAL = partial(typer.Option, rich_help_panel="The optimal rule")
@@ -71,8 +71,8 @@ def simulate(
 ) -> None:
     """Estimate a stopping rule's risk by Monte Carlo. Under torchrun, the ranks share the work."""
     from .. import Lattice
-    from ..runner import is_first_rank
-    from ..sweeps import sweep
+    from ..simulation.runner import is_first_rank
+    from ..simulation.sweeps import sweep
     from .reports import Outputs, report_one, report_sweep
 
     for text in signal:  # a slip in the last value must not cost the runs before it
@@ -118,9 +118,9 @@ def _run(
     checkpoint: Path | str | None = None,
     **problem: Any,
 ) -> tuple["Trials | Certificate", "Rule"]:
-    from .. import Lattice, certificate, monte_carlo
-    from ..runner import is_first_rank
-    from ..stopping import OptimalRule
+    from .. import Lattice, monte_carlo
+    from ..simulation.runner import is_first_rank
+    from ..stopping import OptimalRule, certificate
 
     space = Lattice(options.parse_shape(shape), periodic)
     centre = [side // 2 for side in space.shape]

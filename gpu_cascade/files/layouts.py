@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..arrays import Integers, Reals
-from ..devices import require_memory
 from ..errors import InputError
-from ..lattice import Lattice
-from ..space import Space
-from ..spaces import Network, Sites
+from ..kernels.limits import require_memory
+from ..model.spaces.irregular import Network, Sites
+from ..model.spaces.lattice import Lattice
+from ..model.spaces.space import Space
+from ..tensors import Integers, Reals
 from .columns import Source, open_table
 from .tables import Table
 
 if TYPE_CHECKING:
-    from ..graphs import Graph
+    from ..model.spaces.graphs import Graph
 
 _AXES = "layer", "row", "col"
 _FORMS = ("site", "row", "col"), ("site", "x", "y"), ("site", "lat", "lon")
@@ -119,7 +119,7 @@ def read_layout(
 
 def _among(graph: "Graph", names: "pd.Index[str]", table: Table) -> "Graph":
     """The graph on all the sites, of which some may have no edge."""
-    from ..graphs import Graph
+    from ..model.spaces.graphs import Graph
 
     numbers = names.get_indexer(pd.Index(graph.nodes))
     if (numbers < 0).any():

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Integers, Reals
 from ..errors import InputError
+from ..tensors import Integers, Reals
 from .columns import Source, open_table
 from .layouts import Layout
 from .tables import Table, has_offset, looks_like_dates, parse_dates, parse_times

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import logging
 import re
 import warnings
 import zlib
@@ -18,8 +19,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
-from ..devices import require_memory
 from ..errors import InputError
+from ..kernels.limits import require_memory
 
 SEPARATORS = "\t", ";", "|", ",", " "
 COMMENT = re.compile(r"^[#%]([#% \t].*)?$", re.M)
@@ -27,6 +28,9 @@ _HEADER_WITHIN = 50
 _BYTES_A_BYTE = 22  # of memory, for a file being read
 _MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none"
 _TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+note = logging.getLogger("gpu_cascade").warning
+"""Says how a doubtful part of a file was read. The command prints these notes."""
 
 
 def read_text(path: Path) -> str:

@@ -8,8 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..devices import CPU
 from ..errors import BackendWarning, InputError, one_of
+from ..tensors import CPU
 from . import plain
 from .modes import is_bare as is_bare
 from .modes import is_ordinary as is_ordinary

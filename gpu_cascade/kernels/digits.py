@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
-from ..devices import widest_float
+from ..tensors import widest_float
 from .specs import LARGEST_FLOAT32_RATIO, Extent
 
 NEIGHBOURS = 8

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..devices import CPU, send
+from ..tensors import CPU, send
 from . import plain
 from .courses import BINS, ESTIMATE, TRACED, Course, Ends, Job, Noise, Priors, Starts, Thresholds
 from .courses import VARIANCE as LAST_VARIANCE

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..devices import send
+from ..tensors import send
 
 Box = tuple[range, ...]
 """A block of cells, as one range an axis."""

@@ -12,10 +12,10 @@ import torch
 from scipy.special import expit, xlogy
 from torch import Tensor
 
-from ..arrays import Integers, Reals
 from ..files.layouts import Layout
-from ..spaces import Sites
-from ..summaries import TIE, credible_mask
+from ..intervals import TIE, credible_mask
+from ..model.spaces.irregular import Sites
+from ..tensors import Integers, Reals
 from .families import Ratios
 from .fits import Fit
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..arrays import Integers, Reals
 from ..kernels.threads import each, thread_count
-from ..metrics import Metric
+from ..model.spaces.metrics import Metric
+from ..tensors import Integers, Reals
 
 _SCALE, _HOT = 8, 2  # from one size of cell to the next in a scan, and the cells kept at each
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from scipy.special import gammaln
 
-from ..arrays import Reals
+from ..tensors import Reals
 
 _SHAPES = 2.0 ** np.arange(-2, 9)  # of the negative binomial, which is Poisson at the top
 _FREEDOM = 8  # of Student's t

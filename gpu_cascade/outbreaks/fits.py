@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from scipy.special import xlogy
 
-from ..arrays import Integers, Reals, log_sum
-from ..metrics import Metric
+from ..model.spaces.metrics import Metric
+from ..tensors import Integers, Reals, log_sum
 from .cells import Cells
 from .families import LearntSignal
 from .fronts import ROUGHNESSES, Fronts, Roughness, likelihoods, usual_arrivals

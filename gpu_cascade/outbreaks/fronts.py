@@ -12,8 +12,7 @@ import torch
 from scipy.special import expit
 from torch.nn.functional import embedding_bag
 
-from ..arrays import Integers, Reals
-from ..devices import send
+from ..tensors import Integers, Reals, send
 
 DRIFT = 0.1
 """On average, the share of the reached sites that lie nearer the source than their middle does."""

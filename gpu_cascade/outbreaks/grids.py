@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Integers, Reals
+from ..tensors import Integers, Reals
 from .fronts import Grid
 from .series import step_of
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..arrays import Reals
+from ..tensors import Reals
 from .families import Counts
 from .fronts import likelihoods, usual_arrivals
 from .series import Series, step_of

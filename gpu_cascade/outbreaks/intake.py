@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from .. import kernels
-from ..arrays import Integers, Reals
-from ..devices import CPU, Array, as_tensor, broadcasts, require_memory
 from ..errors import InputError, one_of
-from ..signals import BadReading, Poisson, Signal, as_signal, log_ratios
-from ..space import Space
+from ..kernels.limits import require_memory
+from ..model.signals import BadReading, Poisson, Signal, as_signal, log_ratios
+from ..model.spaces.space import Space
+from ..tensors import CPU, Array, Integers, Reals, as_tensor, broadcasts
 from .families import Arrivals, Counts, Detections, LearntSignal, Ratios, Readings
 from .series import MOST_BINS, Series, step_of
 from .totals import check_not_cumulative, increments

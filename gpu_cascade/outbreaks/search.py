@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Integers, Reals
+from ..tensors import Integers, Reals
 from .cells import Cells, around, hot_spots, scales
 from .families import Counts, LearntSignal
 from .fits import Case, Fit, choose_prefixes, come_by, fit_any_weather, fit_once, shaped

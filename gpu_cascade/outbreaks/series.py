@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Integers, Reals
+from ..tensors import Integers, Reals
 from .families import LearntSignal
 
 Stages = Sequence[tuple[float, LearntSignal]]

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Integers, Reals
 from ..errors import InputError
+from ..tensors import Integers, Reals
 from .series import step_of
 
 

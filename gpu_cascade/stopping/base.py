@@ -2,8 +2,8 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from ..posterior import Objective
-from ..rules import as_rule
+from ..tracking.posterior import Objective
+from .rules import as_rule
 
 
 @dataclass(frozen=True)

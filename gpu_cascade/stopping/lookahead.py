@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ..errors import whole_number
 from ..kernels.keys import trial_keys, word
-from ..posterior import Posterior
-from ..rollouts import PILOT, Futures
+from ..tracking.posterior import Posterior
 from .base import BuiltIn
+from .rollouts import PILOT, Futures
 from .simple import FixedTime
 
 

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..devices import send
 from ..errors import InputError
 from ..kernels.courses import BINS
-from ..posterior import Posterior
-from ..rules import Stage, Threshold
-from ..runner.settings import Settings, describe, difference
+from ..simulation.runner.settings import Settings, describe, difference
+from ..tensors import send
+from ..tracking.posterior import Posterior
 from .base import BuiltIn
+from .rules import Stage, Threshold
 
 FORMAT = 1
 

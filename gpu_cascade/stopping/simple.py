@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from torch import Tensor
 
 from ..errors import real_number, whole_number
-from ..posterior import Posterior
-from ..rules import Threshold
+from ..tracking.posterior import Posterior
 from .base import BuiltIn
+from .rules import Threshold
 
 
 @dataclass(frozen=True)

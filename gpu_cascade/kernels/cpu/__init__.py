@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...devices import require_memory
 from .. import digits, plain
+from ..limits import require_memory
 from ..memory import aligned, recycled
 from ..regions import Region, in_three_axes
 from ..specs import (

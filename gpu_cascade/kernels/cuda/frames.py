@@ -13,7 +13,7 @@ import triton.language as tl
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ...devices import send
+from ...tensors import send
 from ..courses import Course
 from ..regions import Region
 from ..views import VIEW

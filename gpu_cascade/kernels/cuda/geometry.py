@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...devices import send
+from ...tensors import send
 from ..regions import Region
 from ..views import VIEW
 

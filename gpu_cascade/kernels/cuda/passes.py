@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...devices import require_memory
 from ..digits import Digits
+from ..limits import require_memory
 from ..regions import Region
 from ..specs import Quadratic
 from . import sums, weights

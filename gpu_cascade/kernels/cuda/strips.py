@@ -13,8 +13,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...devices import require_memory
 from ..digits import Digits
+from ..limits import require_memory
 from ..regions import Region
 from ..specs import Balls
 from . import plans

@@ -12,9 +12,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...devices import free_memory, send
+from ...tensors import send
 from .. import courses, keys
 from ..courses import Course, Job
+from ..limits import free_memory
 from ..regions import Region, in_three_axes
 from ..specs import Balls
 from . import frames, plans, posteriors

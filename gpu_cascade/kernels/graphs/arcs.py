@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from ...arrays import Integers, Reals
+from ...tensors import Integers, Reals
 from ..cpu.simd.core import inline, kernel
 
 

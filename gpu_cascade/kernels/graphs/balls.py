@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Integers
+from ...tensors import Integers
 from ..cpu.simd.core import kernel
 from .arcs import Arcs, arcs_from, end_of, rate_of
 

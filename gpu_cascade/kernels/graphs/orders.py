@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Integers, Reals
+from ...tensors import Integers, Reals
 from ..cpu.simd.core import inline, kernel
 from ..threads import share
 from .arcs import Arcs, arcs_from, end_of, rate_of

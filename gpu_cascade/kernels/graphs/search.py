@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays import Integers, Reals
+from ...tensors import Integers, Reals
 from ..cpu.simd.access import load, store
 from ..cpu.simd.arithmetic import any_lane, count_ones, lane_sum, vector
 from ..cpu.simd.core import LANES, kernel

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Integers, Reals
+from ...tensors import Integers, Reals
 from ..cpu.elementary import log
 from ..cpu.noise import scramble, uniform
 from ..cpu.simd.access import load, store

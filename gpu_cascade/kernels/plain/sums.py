@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...devices import require_memory, send, widest_float
+from ...tensors import send, widest_float
 from ..digits import FAINTEST, finest, tracking_error
+from ..limits import require_memory
 from ..modes import is_bare
 from ..regions import SMALL, Region, box_shape, box_slices, pick_cells
 from ..specs import PEAK, Balls, Evidence, Extent, Fields, raster_strides

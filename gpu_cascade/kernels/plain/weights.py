@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ...devices import CPU
+from ...tensors import CPU
 from ..specs import PEAK, TOTAL, Domain, Fields, Quadratic
 
 Adder = Callable[[Tensor, int], Tensor]

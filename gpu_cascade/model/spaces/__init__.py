@@ -1,0 +1,1 @@
+"""Sites, and the distances between them."""

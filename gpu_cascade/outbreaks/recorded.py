@@ -1,0 +1,270 @@
+"""The source of a cascade whose readings are all on record."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..errors import InputError, one_of, real_number, whole_number
+from ..files.columns import check_roles
+from ..files.layouts import Layout, read_layout
+from ..files.records import Record, read_record, site_exposure
+from ..files.tables import parse_times
+from ..kernels import Backend
+from ..model.signals import BadReading, SignalLike
+from ..model.spaces.irregular import lattice_metric
+from ..model.spaces.pairwise import MetricSpace
+from ..model.spaces.space import Space, as_space
+from ..progress import progress_bar
+from ..tensors import Array, Reals, as_tensor, resolve_device, to_widest
+from ..tracking.filter import single_prior
+from ..tracking.posterior import Posterior
+from ..tracking.tracker import SourceTracker
+from .answers import Outbreak, conclude
+from .fits import Case
+from .intake import Frames, Intake, Kind, arrival_guesses, flat
+from .search import CELLS, search
+
+Front = Literal["auto", "soft", "sharp"]
+
+
+def locate(
+    frames: Any,
+    space: Any,
+    *,
+    signal: SignalLike | Kind | None = None,
+    onset: Any = None,
+    speed: float | None = None,
+    times: Sequence[float] | Array | None = None,
+    prior: Array | None = None,
+    cumulative: bool | None = None,
+    exposure: Array | str | None = None,
+    columns: Mapping[str, str] | None = None,
+    front: Front = "auto",
+    seed: int = 0,
+    device: torch.device | str | None = None,
+    backend: Backend = "auto",
+    progress: bool = True,
+) -> Any:
+    """Where a recorded cascade began. What is stated is held fixed, and the rest is learnt.
+
+    `frames` is [time, *space.shape] with NaN where unobserved, at `times` that are by default
+    0, 1, 2, ...; or with `signal="arrivals"`, a time for each site; or a pandas table. `space` may
+    be a table of sites. `speed` is distance in a unit of time, or with dates in a day.
+
+    The answer is an `Outbreak`, under a soft front that allows for jitter, jumps and drift. Given
+    all of the signal, onset and speed, the front is by default sharp, and the answer is the exact
+    `Posterior` of a `SourceTracker`; frames may then have batch axes after the time.
+
+    >>> from gpu_cascade import Bernoulli, Cascade, Lattice
+    >>> space, signal = Lattice((21, 21)), Bernoulli(0.05, 0.8)
+    >>> frames = torch.stack(list(Cascade(space, signal, source=(6, 13)).frames(8)))
+    >>> found = locate(frames, space)
+    >>> bool(found.credible_set(0.9)[6, 13]), found.cascade_probability > 0.99
+    (True, True)
+    >>> locate(frames, space, signal=signal, onset=0, speed=1).mode
+    tensor([ 6, 13])
+    """
+    named = check_roles(columns)
+    layout = (
+        read_layout(space, named) if isinstance(space, pd.DataFrame) else Layout.of(as_space(space))
+    )
+    frames, exposure = (
+        _aligned("the arrivals", frames, layout, np.nan),
+        _aligned("exposure", exposure, layout, np.nan),
+    )
+    prior = _aligned(
+        "prior", prior.astype(float) if isinstance(prior, pd.Series) else prior, layout, 0
+    )
+    column = exposure if isinstance(exposure, str) else None
+    if isinstance(frames, pd.DataFrame):
+        if times is not None:
+            raise InputError("a table has its own times; leave out `times`")
+        record = read_record(frames, layout, named, column)
+    else:
+        record = _from_arrays(frames, times, signal == "arrivals", site_exposure(layout, column))
+    if exposure is not None and column is None:
+        record = replace(record, exposure=exposure)
+    model: dict[str, Any] = {
+        "signal": signal,
+        "onset": onset,
+        "speed": speed,
+        "cumulative": cumulative,
+    }
+    options: dict[str, Any] = {
+        "seed": seed,
+        "device": device,
+        "backend": backend,
+        "progress": progress,
+    }
+    return locate_record(record, layout, front, prior=prior, **model, **options)
+
+
+def _aligned(name: str, values: Any, layout: Layout, absent: Any) -> Any:
+    """A pandas Series as an array over the space, by its index."""
+    if not isinstance(values, pd.Series):
+        return values
+    sites = layout.find(values.index.map(str))
+    if (sites < 0).any() or values.index.has_duplicates:
+        stray = values.index[int(sites.argmin())]
+        raise InputError(f"the index of {name} must name sites, each once; got {stray!r}")
+    whole = values.set_axis(layout.places[sites]).reindex(
+        range(layout.space.size), fill_value=absent
+    )
+    return whole.to_numpy().reshape(layout.space.shape)
+
+
+def _as_numbers(name: str, stamps: Any) -> tuple[Any, str | None]:
+    """Times, with dates as days since 1970; and if they are dates, one of them as text."""
+    if isinstance(stamps, torch.Tensor) or (array := np.asarray(stamps)).dtype.kind in "biuf":
+        return stamps, None
+    cells = pd.Series(array.ravel())
+    texts = list(map(str, cells.dropna()))
+    times, is_dated, complaint = parse_times(texts)
+    if np.isnan(times).any():
+        raise InputError(f"among {name}, {texts[np.isnan(times).argmax()]!r} {complaint}")
+    whole = np.full(array.shape, np.nan)
+    whole.flat[np.flatnonzero(cells.notna())] = times
+    return whole, texts[0] if is_dated else None
+
+
+def _from_arrays(frames: Any, times: Any, are_arrivals: bool, exposure: Any) -> Record:
+    frames = list(frames) if isinstance(frames, Iterator) else frames
+    if not hasattr(frames, "__len__"):
+        raise InputError(f"frames must be an array, a list or a table, got {frames!r:.80}")
+    given = frames if are_arrivals else range(len(frames)) if times is None else times
+    stamps, date = _as_numbers("the times", given)
+    if are_arrivals:
+        return Record(None, stamps, None, date, exposure)
+    stamps = as_tensor("times", stamps).flatten().tolist()
+    if len(stamps) != len(frames):
+        raise InputError(f"there are {len(frames)} frames but {len(stamps)} times")
+    if repeated := [time for time, count in Counter(stamps).items() if count > 1]:
+        raise InputError(f"several frames have the time {repeated[0]}")
+    return Record(None, frames, [real_number("each time", x) for x in stamps], date, exposure)
+
+
+def locate_record(
+    record: Record,
+    layout: Layout,
+    front: Front,
+    *,
+    signal: Any,
+    onset: Any,
+    speed: float | None,
+    cumulative: bool | None,
+    prior: Array | None = None,
+    **options: Any,
+) -> Outbreak | Posterior:
+    """Only sites that the layout lists can be the source."""
+    start = None if onset is None else real_number("onset", record.parse_onset(onset))
+    speed = None if speed is None else real_number("speed", speed, 0)
+    if (mask := layout.mask()) is not None and not mask.all():
+        prior = mask if prior is None else as_tensor("prior", prior).cpu() * torch.from_numpy(mask)
+    is_stated = not (isinstance(signal, str | None) or start is None or speed is None)
+    is_plain = record.times is not None and not cumulative and record.exposure is None
+    if one_of("front", front, Front) == "sharp" and not (is_stated and is_plain):
+        raise InputError("a sharp front needs the signal, onset and speed, and plain readings")
+    try:
+        if front == "soft" or not (is_stated and is_plain):
+            return _soft(record, layout, signal, start, speed, cumulative, prior, **options)
+        assert start is not None
+        return _sharp(record, layout.space, signal, start, speed, prior, **options)
+    except BadReading as bad:
+        if record.label is None:
+            raise
+        raise InputError(f"{record.origin(bad.place)}: the value {bad.value} {bad.cause}") from None
+
+
+def _soft(
+    record: Record,
+    layout: Layout,
+    signal: Any,
+    onset: float | None,
+    speed: float | None,
+    cumulative: bool | None,
+    prior: Array | None,
+    *,
+    seed: int,
+    device: torch.device | str | None,
+    backend: Backend,
+    progress: bool,
+) -> Outbreak:
+    space, weights = layout.space, _weights(layout.space, prior)
+    if record.times is None:
+        if signal not in (None, "arrivals") or cumulative or record.exposure is not None:
+            raise InputError("arrival times take no signal or exposure, and are not cumulative")
+        arrivals = flat("the arrival times", record.frames, space)
+        sites = np.flatnonzero((weights > 0) | np.isfinite(arrivals))
+        readings = arrival_guesses(arrivals[sites])
+    elif signal == "arrivals":
+        raise InputError("a table of arrival times has the columns site and time, and no value")
+    else:
+        order = np.argsort(record.times).tolist()
+        intake = Intake(record.frames, order, np.sort(record.times), space, weights > 0)
+        sites, readings = intake.sites, intake.read(signal, cumulative, record.exposure)
+    if onset is not None and onset > readings[0][0].times[-1]:
+        raise InputError("there are no readings at or after the onset")
+
+    norms = (2, 1)[: space.ndim]  # on a lattice, the front may be round or a diamond
+    metrics = (
+        [space.metric]
+        if isinstance(space, MetricSpace)
+        else [lattice_metric(space, x) for x in norms]
+    )
+    known = weights[sites], onset, speed, isinstance(signal, str | None), resolve_device(device)
+    guesses = [
+        Case(metric, sites, series, *known, family, spacing)
+        for metric, spacing in ((metric, metric.spacing(sites)) for metric in metrics)
+        for series, family in readings
+    ]
+    with progress_bar("passes", len(guesses) + len(CELLS) - 1, progress) as report:
+        fit = search(guesses, whole_number("seed", seed), report)
+    return conclude(layout, fit, signal, record.date is not None)
+
+
+def _weights(space: Space, prior: Array | None) -> Reals:
+    values, region = single_prior(space, prior)
+    weights = region.spread(values.exp(), space.shape, 0).double().numpy(force=True).ravel()
+    return weights / weights.sum()
+
+
+def _sharp(
+    record: Record,
+    space: Space,
+    signal: SignalLike,
+    onset: float,
+    speed: Any,
+    prior: Array | None,
+    *,
+    seed: int,
+    device: torch.device | str | None,
+    backend: Backend,
+    progress: bool,
+) -> Posterior:
+    """Frames from before the onset are not read; the others stay on their device unless given."""
+    frames: Frames = record.frames
+    stamps, target = record.times or [], None if device is None else resolve_device(device)
+    tracker = SourceTracker(space, signal, prior, speed=speed, backend=backend)
+    order = [index for index in np.argsort(stamps).tolist() if stamps[index] >= onset]
+    observed = False
+    with progress_bar("frames", len(order), progress) as advance:
+        for index in order:
+            frame = as_tensor("frames", frames[index])
+            if target is not None:
+                frame = (
+                    to_widest(frame, target) if frame.dtype == torch.float64 else frame.to(target)
+                )
+            try:
+                tracker.update(frame, stamps[index] - onset)
+            except BadReading as bad:
+                raise BadReading(bad.value, (index, *bad.place), bad.cause) from None
+            observed = observed or not frame.isnan().all()
+            advance(1)
+    if tracker.posterior is None or not observed:
+        raise InputError("there are no readings at or after the onset")
+    return tracker.posterior

@@ -1,0 +1,1 @@
+"""The source of a rumor, from one snapshot of who has heard it."""

@@ -1,0 +1,1 @@
+"""Rumors on any graph. `gpu_cascade.network` holds the public names."""

@@ -1,0 +1,137 @@
+"""Where a rumor began, from snapshots of any graph."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from ...errors import InputError, one_of
+from ...kernels.keys import seed_key
+from ...model.spaces.graphs import Graph, as_graph
+from ..laws import DistanceLaw, Form, as_law
+from ..rankings import Ranking
+from ..snapshots import Snapshot, read_snapshot
+from .heuristics import bfs_centralities, bfs_likelihoods, greatest_and_total_hops
+from .posterior import posterior
+from .priors import Prior, read_weights, require_some
+from .visits import Sampling, as_sampling
+
+Method = Literal[
+    "posterior", "map-bfs", "bfs", "rumor-centrality", "jordan", "distance", "neighbour"
+]
+
+_STATES = {"infected": (), "protected": (), "unknown": (), "protector": None}
+
+
+def locate(
+    graph: Any,
+    infected: Any,
+    protected: Any = (),
+    protector: Hashable | None = None,
+    distance: DistanceLaw | None = None,
+    method: Method = "posterior",
+    seed: int = 0,
+    *,
+    unknown: Any = (),
+    prior: Any = None,
+    form: Form = "shell",
+    sampling: Sampling | None = None,
+    progress: bool = True,
+) -> Ranking:
+    """The posterior of the source, or another method's ranking, from one snapshot.
+
+    Nodes that are not `infected`, `protected` or `unknown` were not reached. The protector is
+    passive, and was reached if any node is protected. `distance` is the law of its hops from the
+    source; the posterior averages out an unknown θ, and "map-bfs" learns it. `prior` lists the
+    suspects, or maps them to weights. With unknown nodes, every size of snapshot is taken to be
+    equally likely beforehand.
+
+    >>> import networkx as nx
+    >>> found = locate(nx.path_graph("abcdefg"), infected=["b", "c", "d"])
+    >>> found.estimate, round(found.probs["c"], 3), found.credible_set(0.4)
+    ('c', 0.5, ['c'])
+    """
+    graph = as_graph(graph)
+    snapshots = [read_snapshot(graph, infected, protected, unknown, protector)]
+    belief = _prior(graph, snapshots, distance, form, prior)
+    method = one_of("method", method, Method)
+    return estimate(snapshots, belief, method, sampling, seed_key(seed), progress)
+
+
+def pool(
+    graph: Any,
+    snapshots: Iterable[Mapping[str, Any]],
+    distance: DistanceLaw | None = None,
+    seed: int = 0,
+    *,
+    prior: Any = None,
+    form: Form = "shell",
+    sampling: Sampling | None = None,
+    progress: bool = True,
+) -> Ranking:
+    """The posterior from independent rumors that share a source, not from one rumor seen twice.
+
+    Each snapshot is a dict with `infected`, and any of `protected`, `unknown` and `protector`.
+
+    >>> import networkx as nx
+    >>> pool(nx.path_graph(9), [{"infected": [2, 3, 4]}, {"infected": [4, 5]}]).probs
+    {4: 1.0}
+    """
+    graph, seen = as_graph(graph), []
+    for states in snapshots if np.iterable(snapshots) else [None]:
+        if not (isinstance(states, Mapping) and states.keys() <= _STATES.keys()):
+            raise InputError(f"each snapshot must be a dict with keys among {', '.join(_STATES)}")
+        seen.append(read_snapshot(graph, **{**_STATES, **states}))
+    if not seen:
+        raise InputError("there is no snapshot to pool")
+    belief = _prior(graph, seen, distance, form, prior)
+    return estimate(seen, belief, "posterior", sampling, seed_key(seed), progress)
+
+
+def _prior(
+    graph: Graph, snapshots: list[Snapshot], distance: Any, form: Any, weights: Any
+) -> Prior:
+    law = None if distance is None else as_law("distance", distance)
+    if law is not None and len({snapshot.protector for snapshot in snapshots}) > 1:
+        raise InputError("a distance law needs the same protector in every snapshot")
+    form, weights = one_of("form", form, Form), read_weights(graph, weights)
+    return Prior(graph, snapshots[0].protector, law, form, weights)
+
+
+def estimate(
+    snapshots: Sequence[Snapshot],
+    prior: Prior,
+    method: Method,
+    sampling: Sampling | None,
+    key: int,
+    progress: bool,
+) -> Ranking:
+    """The nodes that the prior's weights rule out are not ranked."""
+    nodes = reduce(np.intersect1d, (x.members[x.candidates] for x in snapshots))
+    if not len(nodes):
+        raise InputError("no single source could produce these snapshots: none is infected in all")
+    nodes = nodes[require_some(prior.log_weights(nodes)) > -np.inf]
+    if method == "posterior":
+        logs = require_some(prior.log_probs(nodes))
+        return posterior(snapshots, nodes, logs, as_sampling(sampling), key, progress)
+
+    (snapshot,), theta = snapshots, None
+    if snapshot.unknown.any():
+        raise InputError(f"the method {method!r} needs every node's state; the posterior does not")
+    roots = snapshot.members.searchsorted(nodes)
+    match method:
+        case "map-bfs":
+            scores, theta = prior.learn(nodes, bfs_likelihoods(snapshot, roots, key, progress))
+        case "bfs":
+            scores = bfs_likelihoods(snapshot, roots, key, progress)
+        case "rumor-centrality":
+            scores = bfs_centralities(snapshot, roots, key, progress)
+        case "jordan" | "distance":
+            hops = greatest_and_total_hops(snapshot.arcs, progress)[method == "distance"]
+            scores = -hops[roots].astype(float)
+        case "neighbour":
+            scores = np.where((hops := prior.hops(nodes)) < 0, -len(snapshot.graph), -hops) * 1.0
+    found = Ranking(method, snapshot.graph, nodes, require_some(scores), key)
+    found.theta = theta
+    return found

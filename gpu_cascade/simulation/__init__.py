@@ -1,0 +1,1 @@
+"""Numbered trials: simulating them, sharing them among ranks, and saving them."""

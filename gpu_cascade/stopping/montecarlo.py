@@ -1,0 +1,184 @@
+"""Monte Carlo over many sources of a cascade."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from ..errors import HorizonWarning, InputError, whole_number
+from ..kernels import Backend
+from ..kernels.limits import require_memory
+from ..model.signals import SignalLike
+from ..model.spaces.space import Space, as_space
+from ..simulation.problem import Problem
+from ..simulation.runner import Columns, Folder, Tally, run_trials
+from ..simulation.totals import Totals
+from ..tensors import Array
+from . import ConfidenceRule, FixedTime, OptimalRule, VarianceRule
+from .outcomes import Endings, groups
+from .results import Comparison, Label, Trials, empty_columns, write_columns
+from .rules import Rule, as_rule, objective_of
+
+_RESULT_BYTES = 160  # a trial, with the temporaries of a summary
+
+
+def monte_carlo(
+    space: Space,
+    signal: SignalLike,
+    rule: Rule | None = None,
+    prior: Array | None = None,
+    *,
+    trials: int = 10_000,
+    seed: int = 0,
+    horizon: int | None = None,
+    batch_size: int | None = None,
+    device: torch.device | str | None = None,
+    backend: Backend = "auto",
+    checkpoint: Folder | None = None,
+    distributed: bool = True,
+    progress: bool = True,
+    keep: int | None = None,
+) -> Trials:
+    """Draw sources from the prior, and track each cascade until the rule stops it.
+
+    `rule` is by default the variance rule. `horizon` is the last time read, by default the
+    lattice's diameter, from which frames tell nothing more, or a fixed rule's later time.
+    `device` is by default CUDA where there is one. On one kind of device and backend, a trial
+    depends only on the seed and its number. Progress is shown only on a terminal.
+
+    Finished trials are saved in the folder `checkpoint`, and a rerun does only the others. Under
+    torchrun the ranks share the trials and each gets the whole result, unless not `distributed`.
+    With `keep`, the result holds only that many of the first trials, so memory does not grow with
+    `trials`. Its length, risk and summary are still those of all.
+
+    >>> from gpu_cascade import Gaussian, Lattice
+    >>> space = Lattice((61, 61))
+    >>> result = monte_carlo(space, Gaussian(0, 1), prior=space.ball((30, 30), 10), trials=500)
+    >>> result.source.shape, result.unfinished
+    (torch.Size([500, 2]), 0)
+    """
+    options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
+    options |= {"seed": seed, "checkpoint": checkpoint}
+    rules = [VarianceRule(objective=as_space(space).objective) if rule is None else as_rule(rule)]
+    problem = Problem(space, signal, prior, horizon=_horizon(space, rules, horizon), **options)
+    return _run(problem, rules, trials, checkpoint, distributed, progress, keep)[0]
+
+
+def compare(
+    space: Space,
+    signal: SignalLike,
+    rules: Mapping[Label, Rule],
+    prior: Array | None = None,
+    *,
+    trials: int = 10_000,
+    seed: int = 0,
+    horizon: int | None = None,
+    batch_size: int | None = None,
+    device: torch.device | str | None = None,
+    backend: Backend = "auto",
+    checkpoint: Folder | None = None,
+    distributed: bool = True,
+    progress: bool = True,
+) -> Comparison[Label]:
+    """`monte_carlo` for several labelled rules, on the same paths, which they mostly read once.
+
+    >>> from gpu_cascade import Gaussian, Lattice
+    >>> rules = {"T+": VarianceRule(), "tight": VarianceRule(tight=True)}
+    >>> results = compare(Lattice(201), Gaussian(0, 2), rules, trials=100)
+    >>> (results["tight"].stop_time <= results["T+"].stop_time).all()
+    tensor(True)
+    """
+    if not (isinstance(rules, Mapping) and rules):
+        raise InputError(f"rules must be a dict from labels to rules, got {rules!r}")
+    options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
+    options |= {"seed": seed, "checkpoint": checkpoint}
+    chosen = list(map(as_rule, rules.values()))
+    problem = Problem(space, signal, prior, horizon=_horizon(space, chosen, horizon), **options)
+    results = _run(problem, chosen, trials, checkpoint, distributed, progress)
+    return Comparison(zip(rules, results, strict=True))
+
+
+def _horizon(space: Space, rules: Sequence[Rule], horizon: int | None) -> int:
+    times = [rule.time for rule in rules if isinstance(rule, FixedTime)]
+    return max([as_space(space).diameter, *times]) if horizon is None else horizon
+
+
+def _run(
+    problem: Problem,
+    rules: Sequence[Rule],
+    trials: int,
+    checkpoint: Folder | None,
+    distributed: bool,
+    progress: bool,
+    keep: int | None = None,
+) -> list[Trials]:
+    """`keep` is for a single rule."""
+    trials, tally = whole_number("trials", trials, 1), None
+    kept = trials if keep is None else min(whole_number("keep", keep, 1), trials)
+    require_memory(f"the results of {kept:,} trials", _RESULT_BYTES * kept * len(rules))
+    for rule in rules:
+        if isinstance(rule, OptimalRule):
+            rule.check(problem.model())
+
+    def result_of(columns: Columns, number: int = 0) -> Trials:
+        tensors: dict[str, Any] = {
+            name: torch.from_numpy(x) for name, x in _of_rule(columns, number).items()
+        }
+        rule = rules[number]
+        within = rule.distance if isinstance(rule, ConfidenceRule) else None
+        own = float(rule.site_cost), objective_of(rule), problem.horizon
+        return Trials(*own, **tensors, within=within)
+
+    if kept < trials:
+        tally = Tally(kept, lambda columns: result_of(columns).samples(), Totals())
+    sharing = {"distributed": distributed, "progress": progress}
+    experiment = _Experiment(problem, rules)
+    columns = run_trials(experiment, trials, checkpoint=checkpoint, tally=tally, **sharing)
+    results = [result_of(columns, number) for number in range(len(rules))]
+    if tally:
+        results = [replace(results[0], whole_run=(trials, tally.totals))]
+    for result in results:
+        if result.unfinished:
+            warnings.warn(
+                f"{result.unfinished:,} of {trials:,} trials had not stopped at the horizon, time "
+                f"{problem.horizon}; their results are those at that time, and `stopped` marks "
+                "the others",
+                HorizonWarning,
+                stacklevel=3,
+            )
+    return results
+
+
+def _of_rule(columns: Columns, number: int) -> Columns:
+    prefix = f"{number}."
+    return {name.removeprefix(prefix): x for name, x in columns.items() if name.startswith(prefix)}
+
+
+@dataclass
+class _Experiment:
+    problem: Problem
+    rules: Sequence[Rule]
+
+    def settings(self) -> dict[str, Any]:
+        rules = {f"rule {k}" if k else "rule": rule for k, rule in enumerate(self.rules)}
+        return {"experiment": "lattice"} | self.problem.settings() | rules
+
+    def columns(self, trials: int) -> Columns:
+        return {
+            f"{number}.{name}": column
+            for number in range(len(self.rules))
+            for name, column in empty_columns(trials, self.problem.space).items()
+        }
+
+    def batch_size(self) -> int:
+        return self.problem.batches.first_size()
+
+    def run(self, trials: range, out: Columns, report: Callable[[int], None]) -> None:
+        batches, starts = self.problem.batches, self.problem.starts(trials)
+        for group in (passes := groups(batches.simulation, self.rules)):
+            endings = Endings(batches, [self.rules[number] for number in group], starts)
+            ends = endings.run(report) if group is passes[-1] else endings.run()
+            for place, number in enumerate(group):
+                write_columns(ends, place, self.problem.space, _of_rule(out, number))

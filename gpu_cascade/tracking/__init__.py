@@ -1,0 +1,1 @@
+"""Bayes' rule over the sources, one frame at a time."""
