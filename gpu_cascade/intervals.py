@@ -1,9 +1,9 @@
 """Credible sets and confidence intervals, for any kind of space."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import nan, sqrt
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -33,6 +33,24 @@ def _above_cut(library: Any, values: Any, rising: Any, spare: float) -> Any:
     below = library.exp(rising - peak).cumsum(-1)
     needed = library.where(below > spare * below[..., -1:], rising, peak)
     return values >= library.amin(needed, -1)[..., None] - TIE
+
+
+@runtime_checkable
+class Answer(Protocol):
+    """What every posterior over sources offers: a tracker's, an outbreak's and a rumor's.
+
+    Examples:
+        >>> import networkx as nx
+        >>> from gpu_cascade import network
+        >>> isinstance(network.locate(nx.path_graph(5), infected=[1, 2, 3]), Answer)
+        True
+    """
+
+    def credible_mask(self, level: float = 0.9) -> Tensor:
+        """A mask over all the sites, of the most probable ones that together hold `level`."""
+
+    def credible_sites(self, level: float = 0.9) -> Sequence[object]:
+        """The names of those sites, most probable first."""
 
 
 class Estimate(NamedTuple):

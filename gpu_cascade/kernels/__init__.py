@@ -16,6 +16,9 @@ from .modes import is_ordinary as is_ordinary
 from .modes import is_traced as is_traced
 from .modes import is_transforming as is_transforming
 from .modes import is_vectorised as is_vectorised
+from .plain.noise import distances as distances
+from .plain.spectra import convolve as convolve
+from .plain.weights import ordered_cumsum as ordered_cumsum
 from .specs import Kernels
 
 Backend = Literal["auto", "torch", "numba", "triton"]

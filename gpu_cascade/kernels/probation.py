@@ -69,7 +69,7 @@ def _updates(form: Kernels, device: torch.device) -> Iterator[Tensor]:
         table, balls = weights.values.new_zeros(1, 1), _around_all(shape, False, radius)
         found = form.update(weights, table, frames, quadratic, balls)
         if found is None:
-            ratios, bound = form.weigh(frames.flatten(1), quadratic)
+            ratios, bound = form.log_likelihood_ratios(frames.flatten(1), quadratic)
             found = Evidence(Fields(ratios, whole), bound)
         if isinstance(found, Evidence):
             values = form.accumulate(weights, table, found, balls, torch.float32)

@@ -152,7 +152,7 @@ class Draws(NamedTuple):
     keys: Tensor  # int64 [fields]
     sources: Tensor  # int64 [fields, ndim]
     time: int  # each key gives another field at each time
-    radius: int
+    radius: Any  # a whole number, on a lattice
     periods: tuple[int, ...]  # of each axis; 0 where it does not wrap
     region: Region
 
@@ -190,7 +190,7 @@ class TreeTrials(NamedTuple):
 class Kernels(Protocol):
     """The primitives. `plain`, `cpu` and `cuda` are modules with these functions.
 
-    Only `weigh`, `update` and `ball_sum` may make the host wait for a device, and at most once.
+    Only `log_likelihood_ratios`, `update` and `ball_sum` may make the host wait for a device, and at most once.
     """
 
     @property
@@ -213,7 +213,7 @@ class Kernels(Protocol):
     def sums_within(self, fields: Tensor, distances: Tensor, radius: float) -> Tensor:
         """Of finite [fields, sites], over the sites near each of [centres, sites]."""
 
-    def weigh(self, readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+    def log_likelihood_ratios(self, readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
         """The quadratic of [fields, cells], with 0 for NaN, and its largest magnitude.
 
         A reading outside the domain gives infinity.
@@ -245,7 +245,7 @@ class Kernels(Protocol):
         balls: Balls,
         summarises: bool = True,
     ) -> tuple[Tensor, Tensor] | Evidence | None:
-        """`weigh`, `accumulate` and `moments` at once, on frames [..., *shape].
+        """`log_likelihood_ratios`, `accumulate` and `moments` at once, on frames [..., *shape].
 
         It declines if that would be no faster, or if some ratio is large or invalid. It then
         gives the evidence, if it has that, and otherwise None. Unless it `summarises`, the table

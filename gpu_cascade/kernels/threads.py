@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-Room = Callable[[], Any]
+Workspace = Callable[[], Any]
 
 # Waking a thread costs about as much as this many cells of a light kernel.
 _GRAIN = 2**19
@@ -35,14 +35,20 @@ def thread_count(work: int) -> int:
 
 
 def share(
-    jobs: int, work: int, kernel: Callable[..., Any], *arguments: Any, room: Room | None = None
+    jobs: int,
+    work: int,
+    kernel: Callable[..., Any],
+    *arguments: Any,
+    workspace: Workspace | None = None,
 ) -> list[Any]:
     """Call `kernel(first, last, *arguments)` on ranges that cover the jobs, in any order.
 
-    With `room`, each thread makes its own work arrays and passes them last.
+    With `workspace`, each thread makes its own work arrays and passes them last.
     """
     if work < 2 * _GRAIN:
-        return [kernel(0, jobs, *arguments, room()) if room else kernel(0, jobs, *arguments)]
+        return [
+            kernel(0, jobs, *arguments, workspace()) if workspace else kernel(0, jobs, *arguments)
+        ]
     _check_wanted()
     threads = min(thread_count(work), jobs)
     shares = min(
@@ -53,7 +59,7 @@ def share(
     results = []
 
     def work_through() -> None:
-        own = (*arguments, room()) if room else arguments
+        own = (*arguments, workspace()) if workspace else arguments
         results.extend([kernel(first, last, *own) for first, last in ranges])
 
     together(threads, work_through, lambda: deque(ranges, maxlen=0))

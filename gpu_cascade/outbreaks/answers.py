@@ -103,9 +103,11 @@ class Outbreak:
         sites = Sites(points, lat_lon="lat" in self.layout.axes)
         return sites.position(self.probs.flatten()[self.layout.places][None])[0]
 
-    def credible_set(self, level: float = 0.9) -> Tensor:
+    def credible_mask(self, level: float = 0.9) -> Tensor:
         """A mask of the most probable sites that hold `level`, and any that tie with the last."""
         return credible_mask(self.log_probs.flatten(), level).view_as(self.log_probs)
+
+    credible_set = credible_mask
 
     def credible_sites(self, level: float = 0.9) -> list[Any]:
         """Their names, most probable first."""

@@ -9,7 +9,14 @@ import torch
 from .. import kernels
 from ..errors import InputError, one_of
 from ..kernels.limits import require_memory
-from ..model.signals import BadReading, Poisson, Signal, as_signal, log_ratios
+from ..model.signals import (
+    BadReading,
+    Poisson,
+    Signal,
+    Statistic,
+    as_signal,
+    log_ratios,
+)
 from ..model.spaces.space import Space
 from ..tensors import CPU, Array, Integers, Reals, as_tensor, broadcasts
 from .families import Arrivals, Counts, Detections, LearntSignal, Ratios, Readings
@@ -145,14 +152,10 @@ class Intake:
 
     def _ratios(self, signal: Signal, index: int) -> Reals:
         frame = as_tensor("each frame", self.frames[index]).detach().cpu().double()
-        is_missing, quadratic = (
-            np.isnan(self._first(frame)),
-            signal.quadratic(self.space.shape, CPU),
-        )
+        is_missing, chosen = np.isnan(self._first(frame)), kernels.pick("torch", CPU)
+        seen = Statistic(frame, signal.statistic(frame), signal.quadratic(self.space.shape, CPU))
         try:
-            ratios, _ = log_ratios(
-                signal, frame, signal.statistic(frame), quadratic, self.space.size, kernels.plain
-            )
+            ratios, _ = log_ratios(signal, seen, self.space.size, chosen)
         except BadReading as bad:
             raise BadReading(bad.value, (index, *bad.place), bad.cause) from None
         return np.where(is_missing, np.nan, ratios[0].numpy(force=True))

@@ -21,8 +21,8 @@ from ..model.spaces.pairwise import MetricSpace
 from ..model.spaces.space import Space, as_space
 from ..progress import progress_bar
 from ..tensors import Array, Reals, as_tensor, resolve_device, to_widest
-from ..tracking.filter import single_prior
 from ..tracking.posterior import Posterior
+from ..tracking.state import single_prior
 from ..tracking.tracker import SourceTracker
 from .answers import Outbreak, conclude
 from .fits import Case

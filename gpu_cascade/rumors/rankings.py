@@ -67,8 +67,19 @@ class Ranking:
     def probs(self) -> dict[Hashable, float]:
         raise self._only_scores()
 
-    def credible_set(self, level: float = 0.9) -> list[Hashable]:
+    def set_size(self, level: float) -> int:
         raise self._only_scores()
+
+    def credible_sites(self, level: float = 0.9) -> list[Hashable]:
+        """The most probable nodes that together hold `level`, and any that tie with the last."""
+        return self.top(self.set_size(level))
+
+    credible_set = credible_sites
+
+    def credible_mask(self, level: float = 0.9) -> torch.Tensor:
+        """The same nodes, as a mask over `graph.nodes`."""
+        inside = self.numbers[: self.set_size(level)]
+        return torch.from_numpy(np.isin(np.arange(len(self.graph)), inside))
 
     def _only_scores(self) -> InputError:
         return InputError(
@@ -102,10 +113,6 @@ class SourcePosterior(Ranking):
 
     def _column(self) -> dict[str, Reals]:
         return {"probability": np.exp(self.values)}
-
-    def credible_set(self, level: float = 0.9) -> list[Hashable]:
-        """The most probable nodes that together hold `level`, and any that tie with the last."""
-        return self.top(self.set_size(level))
 
     @cached_property
     def central(self) -> Hashable:

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 
 from .. import kernels
-from ..kernels import Backend, digits
+from ..kernels import Backend, fixed_point
 from ..kernels.courses import Course, Noise, WholeTrials
 from ..kernels.regions import SMALL, Region
 from ..kernels.specs import Balls, Extent, Law
 from ..model.spaces.clock import Clock
 from ..model.spaces.lattice import Lattice
 from ..tensors import send
-from ..tracking.shells import shell
 
 _FIRST_FRAMES, _MOST_FRAMES = 8, 1024
 _MOST_BYTES = 2**29  # of tables
@@ -71,7 +70,7 @@ class Planner:
             return None
 
         where = self.device, self.backend
-        shells = [shell(space, candidates, x.previous_radius, x.radius, *where) for x in clocks]
+        shells = [space.shell(candidates, x.previous_radius, x.radius, *where) for x in clocks]
         is_cut = any(each.shortfall is not None for each in shells)
         edges = torch.empty(len(shells), 2, dtype=torch.float32, device=self.device)
         shortfalls = edges.new_zeros(len(shells) * is_cut, candidates.size)
@@ -116,6 +115,6 @@ class _Ball(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _steps(ball_cells: tuple[int, ...], extent: Extent, device: torch.device) -> torch.Tensor:
-    found = (digits.for_simulation(_Ball(cells, cells), extent) for cells in ball_cells)
+    found = (fixed_point.for_simulation(_Ball(cells, cells), extent) for cells in ball_cells)
     narrow = takewhile(lambda each: each.integer is np.int32, found)
     return send(np.array([each.steps[0] for each in narrow], np.float32), device)

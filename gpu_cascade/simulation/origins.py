@@ -14,7 +14,7 @@ from ..kernels.specs import Fields
 from ..model.spaces.lattice import Lattice
 from ..model.spaces.space import Space
 from ..tensors import Array, as_tensor, to_numpy, to_widest
-from ..tracking.filter import single_prior, whole_shares
+from ..tracking.state import single_prior, whole_shares
 
 
 class Origins(NamedTuple):

@@ -13,7 +13,7 @@ from ..kernels.keys import seed_key, skip
 from ..model.signals import SignalLike, as_signal
 from ..model.spaces.space import Space, as_space
 from ..tensors import Array, send
-from ..tracking.filter import single_prior
+from ..tracking.state import single_prior
 from .batches import Batches
 from .origins import Origins
 from .runner import Folder, backend_to_resume, own_device

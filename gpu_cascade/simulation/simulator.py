@@ -1,7 +1,7 @@
 """Batches of simulated trials, advanced frame by frame."""
 
 from functools import cached_property
-from math import prod
+from math import nan, prod
 from typing import NamedTuple, cast
 
 import torch
@@ -10,20 +10,21 @@ from torch import Tensor
 from .. import kernels
 from ..kernels import Backend
 from ..kernels.courses import Starts
-from ..kernels.digits import outlier_threshold
+from ..kernels.fixed_point import outlier_threshold
 from ..kernels.keys import SOURCE_WORD, below, word
 from ..kernels.limits import require_memory
 from ..kernels.regions import Region
 from ..kernels.specs import LARGEST_FLOAT32_RATIO, Balls, Draws, Evidence, Fields
 from ..model.cascade import draw_readings
-from ..model.signals import Signal, log_ratios
+from ..model.signals import Signal, Statistic, log_ratios
 from ..model.spaces.clock import BEFORE_ONSET, Clock
 from ..model.spaces.lattice import Lattice
 from ..model.spaces.space import Space
 from ..tensors import count_up_to, widest_float
-from ..tracking.filter import Belief
+from ..tracking.filter import add_evidence
 from ..tracking.irregular import posterior_class
 from ..tracking.posterior import Posterior
+from ..tracking.state import FilterState
 from .courses import Planner, planner
 from .origins import Origins
 
@@ -36,9 +37,9 @@ class Batch(NamedTuple):
     places: Tensor  # in their run
     keys: Tensor
     sources: Tensor
-    rows: Tensor  # in the belief, which may also hold trials that have since been dropped
+    rows: Tensor  # in the state, which may also hold trials that have since been dropped
     alive: Tensor  # false once a trial has ended, until it is dropped
-    belief: Belief
+    state: FilterState
     frames: int
     clock: Clock  # of the next frame
     window: Region  # the cells whose readings can matter in it
@@ -79,13 +80,13 @@ class Simulation:
         # Per-site distributions cannot be cut down to a window.
         has_window = is_regular and not (law is None and signal.site_shape)
         cells = self.candidates if has_window else Region.whole(space.shape)
-        self.clock, self._bytes = last.tick(space, speed), dict[int, int]()
+        self.clock, self._bytes = last.tick(space, speed), dict[float, int]()
         self._window = space.widened(cells, self.clock.radius)
 
     @staticmethod
     def after(posterior: Posterior, rows: Tensor) -> "Simulation":
         """Futures of some entries of a posterior, with a frame at each further unit of time."""
-        values, region = posterior.belief.weights
+        values, region = posterior.state.weights
         origins = Origins.of(Fields(values[rows], region), posterior.device)
         model = posterior.space, posterior.signal, origins
         return Simulation(*model, posterior.backend, posterior.clock, posterior.speed)
@@ -112,9 +113,9 @@ class Simulation:
         cells = count_up_to(cumulative, picks) % self.candidates.size
         weights, alive = self._weights, torch.ones_like(keys, dtype=torch.bool)
         peaks = weights.new_zeros(len(weights), 1, dtype=widest_float(self.device))
-        belief = Belief(Fields(weights, self.candidates), peaks, weights)
+        state = FilterState(Fields(weights, self.candidates), peaks, peaks[:, 0] + nan, weights)
         trials = places, keys, self.candidates.coordinates(cells), rows, alive
-        return Batch(*trials, belief, 0, self.clock, self._window)
+        return Batch(*trials, state, 0, self.clock, self._window)
 
     def trial_bytes(self, batch: Batch | None = None) -> int:
         """How much memory one trial uses up at a batch's next frame; by default, at the first."""
@@ -123,7 +124,7 @@ class Simulation:
             return _WIDE_BYTES * prod(window.shape + self.signal.event_shape)
         radius = min(clock.radius, self.space.diameter)
         if radius not in self._bytes:
-            balls = Balls.between(window, self.candidates, self.space.periods, radius)
+            balls = Balls.between(window, self.candidates, self.space.periods, int(radius))
             self._bytes[radius] = self.kernels.advance_bytes(window, self.candidates, balls)
         return self._bytes[radius]
 
@@ -131,23 +132,20 @@ class Simulation:
         """Read one frame. Returns the posterior after it, and the batch ready for the next."""
         space, window, clock, count = self.space, batch.window, batch.clock, batch.size
         require_memory("this batch of trials", count * self.trial_bytes(batch), self.device)
-        radius = min(clock.radius, space.diameter)
+        radius, chosen, state = min(clock.radius, space.diameter), self.kernels, batch.state
         draws = Draws(batch.keys, batch.sources, batch.frames, radius, space.periods, window)
         if self.law is None:
-            belief = batch.belief.map(lambda tensor: tensor.index_select(0, batch.rows))
-            belief = belief.absorb(
-                space, self._evidence(draws), radius, self.kernels, torch.float32
-            )
-        else:
+            state = state.map(lambda tensor: tensor.index_select(0, batch.rows))
+            state = add_evidence(state, self._evidence(draws), space, radius, chosen, torch.float32)
+        else:  # the ratios are drawn within the kernel, and hold no outliers
             law = self.law._replace(terms=window.restrict(self.law.terms, space.shape))
-            belief = batch.belief.advance(batch.rows, draws, law, self.kernels)
-        model, state = (space, self.signal, self.speed), (clock, belief, self.backend)
-        posterior = posterior_class(space)(*model, torch.Size([count]), torch.float32, *state)
+            values, table = chosen.advance(state.weights, state.table, batch.rows, draws, law)
+            state = FilterState(Fields(values, self.candidates), table, table[:, 0] + nan, values)
+        model = space, self.signal, self.speed, torch.Size([count]), torch.float32
+        posterior = posterior_class(space)(*model, clock, state, self.backend)
         rows, later = torch.arange(count, device=self.device), clock.tick(space, self.speed)
-        window = space.widened(window, later.radius - clock.radius)
-        return posterior, Batch(
-            *batch[:3], rows, batch.alive, belief, batch.frames + 1, later, window
-        )
+        ahead = batch.frames + 1, later, space.widened(window, later.radius - clock.radius)
+        return posterior, Batch(*batch[:3], rows, batch.alive, state, *ahead)
 
     @torch.no_grad()
     def _evidence(self, draws: Draws) -> Evidence:
@@ -155,9 +153,7 @@ class Simulation:
         readings = draw_readings(space, signal, draws, self.kernels)
         quadratic = signal.quadratic(space.shape, self.device)
         quadratic = quadratic._replace(terms=draws.region.restrict(quadratic.terms, space.shape))
-        statistic = signal.statistic(readings)
-        ratios, bound = log_ratios(
-            signal, readings, statistic, quadratic, draws.region.size, self.kernels
-        )
+        seen = Statistic(readings, signal.statistic(readings), quadratic)
+        ratios, bound = log_ratios(signal, seen, draws.region.size, self.kernels)
         # A bound that followed the data would let one trial's rounding depend on the others.
         return Evidence(Fields(ratios, draws.region), max(bound, outlier_threshold(self.device)))

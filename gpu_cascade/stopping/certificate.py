@@ -55,10 +55,10 @@ class Certificate:
         mean = risk.mean - regret.mean
         margin = hypot(risk.high - risk.mean, regret.high - regret.mean)
         # Most regrets are zero, and a share of paths this small may not have come up at all.
-        # Suppose that they are the dearest trials, and that all of their cost was a mistake.
+        # Suppose that they are the costliest trials, and that all of their cost was a mistake.
         share = min(-log((1 - self.level) / 2) / len(self.regrets), 1)
-        dearest = float(np.sort(costs)[-ceil(share * len(costs)) :].mean())
-        low = mean - margin - share * max(dearest, float(self.regrets.max()))
+        costliest = float(np.sort(costs)[-ceil(share * len(costs)) :].mean())
+        low = mean - margin - share * max(costliest, float(self.regrets.max()))
         return Estimate(mean, hypot(risk.se, regret.se), max(low, 0.0), mean + margin)
 
     @property

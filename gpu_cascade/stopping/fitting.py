@@ -22,7 +22,7 @@ from ..simulation.runner.settings import describe
 from ..tensors import Array
 from ..tracking.posterior import Objective
 from . import OptimalRule, VarianceRule
-from .outcomes import Endings
+from .outcomes import OutcomeRecorder
 from .rules import Stage
 
 _KNOTS = 12, 6
@@ -64,14 +64,14 @@ def fit_optimal(
     options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
     problem = Problem(space, signal, prior, seed=seed, horizon=horizon, **options)
     starts = problem.starts(range(TRAINING, TRAINING + paths))
-    endings = Endings(problem.batches, [bound], starts, keep="trace")
+    recorder = OutcomeRecorder(problem.batches, [bound], starts, keep="trace")
     with progress_bar("training paths", paths, progress and is_first_rank()) as report:
-        last_times = endings.run(report).tables[0, :, TIME].numpy(force=True)
+        last_times = recorder.run(report).tables[0, :, TIME].numpy(force=True)
 
     stages: list[Stage] = []
     onward = np.empty(paths)  # each path's cost from the frame after this one
-    for time in reversed(range(len(endings.traces))):
-        places, rows = _joined(endings.traces.pop(time))
+    for time in reversed(range(len(recorder.traces))):
+        places, rows = _joined(recorder.traces.pop(time))
         found, loss, toll = rows[:, :2].view(np.int32), rows[:, 0], site_cost * rows[:, 2]
         undecided = last_times[places] > time
         later = np.where(undecided, onward[places], 0)

@@ -17,7 +17,7 @@ from ..simulation.runner import Columns, Folder, Tally, run_trials
 from ..simulation.totals import Totals
 from ..tensors import Array
 from . import ConfidenceRule, FixedTime, OptimalRule, VarianceRule
-from .outcomes import Endings, groups
+from .outcomes import OutcomeRecorder, groups
 from .results import Comparison, Label, Trials, empty_columns, write_columns
 from .rules import Rule, as_rule, objective_of
 
@@ -178,7 +178,7 @@ class _Experiment:
     def run(self, trials: range, out: Columns, report: Callable[[int], None]) -> None:
         batches, starts = self.problem.batches, self.problem.starts(trials)
         for group in (passes := groups(batches.simulation, self.rules)):
-            endings = Endings(batches, [self.rules[number] for number in group], starts)
-            ends = endings.run(report) if group is passes[-1] else endings.run()
+            recorder = OutcomeRecorder(batches, [self.rules[number] for number in group], starts)
+            ends = recorder.run(report) if group is passes[-1] else recorder.run()
             for place, number in enumerate(group):
                 write_columns(ends, place, self.problem.space, _of_rule(out, number))

@@ -33,7 +33,7 @@ def groups(simulation: Simulation, rules: Sequence[Rule]) -> list[list[int]]:
     return list(filter(None, [*found, [k for k in range(len(rules)) if k not in whole]]))
 
 
-class Endings:
+class OutcomeRecorder:
     """Keeps each trial at each rule's stop, or else at its last frame, for one of the `groups`.
 
     With `keep`, it also sums each trial's `tolls`, or keeps a `trace` of every frame. Both are

@@ -12,7 +12,7 @@ from ..simulation.batches import HOST_BATCH_TRIALS, Batches
 from ..simulation.simulator import Simulation
 from ..tensors import send
 from ..tracking.posterior import Posterior
-from .outcomes import Endings
+from .outcomes import OutcomeRecorder
 from .rules import Rule, objective_of
 
 PILOT = 24
@@ -52,6 +52,6 @@ class Futures:
         bounds = np.r_[0, counts.cumsum()]
         starts = Starts(keys, send(bounds, simulation.device), int(bounds[-1]))
         batches = Batches(simulation, self.horizon, None)
-        ends = Endings(batches, [self.follow], starts, keep="tolls").run()
+        ends = OutcomeRecorder(batches, [self.follow], starts, keep="tolls").run()
         losses, tolls = (x.numpy(force=True) for x in (ends.tables[0, :, LOSS], ends.tolls))
         return losses + self.site_cost * tolls.astype(float)

@@ -12,75 +12,73 @@ from torch import Tensor
 from .. import kernels
 from ..kernels import Backend
 from ..kernels.regions import Region
-from ..kernels.specs import TOTAL, VARIANCE, Domain, Fields, Quadratic
+from ..kernels.specs import TOTAL, VARIANCE, Fields
 from ..model.spaces.space import Space
-from .filter import Belief
+from .state import FilterState
+
+_Found = tuple[Tensor, Region, Space, float, Backend]
+"""The new log weights, and what the backward pass needs to know of their update."""
 
 
 def with_gradients(
-    after: Belief,
+    after: FilterState,
     before: Tensor,
     statistic: Tensor,
     terms: Tensor,
     space: Space,
-    radius: Any,
+    radius: float,
     backend: Backend,
-) -> Belief:
+) -> FilterState:
     """`after`, as a function of the log weights before it, a frame's statistic and its terms.
 
     Its table has no gradient yet, as most steps of a training loop never read it.
     """
+    (_, region), table, log_scale, own, outliers = after
     kept = statistic if statistic.requires_grad else statistic.clone()  # its array may be reused
-    how = after, space, radius, backend
-    fine = _Absorbed.apply(before, kept, terms, how)  # type: ignore[no-untyped-call]
-    values = fine if after.coarse is None else fine + after.coarse
-    return Belief(Fields(values, after.weights.region), after.table, fine, after.coarse)
+    own = _Update.apply(before, kept, terms, (own, region, space, radius, backend))  # type: ignore[no-untyped-call]
+    weights = Fields(own if outliers is None else own + outliers, region)
+    return FilterState(weights, table, log_scale, own, outliers)
 
 
-def with_moments(belief: Belief, backend: Backend, dtype: torch.dtype) -> Belief:
+def with_moments(state: FilterState, backend: Backend, dtype: torch.dtype) -> FilterState:
     """What `with_gradients` gave, with a whole table that has a gradient too."""
-    (values, region), table = belief.weights, belief.table
+    (values, region), table = state.weights, state.table
     if table.shape[1] == 1:
         chosen = kernels.pick(backend, values.device, bare := values.detach())
         table = chosen.moments(Fields(bare, region), dtype)
-    return belief._replace(table=_Moments.apply(values, (table, region)))  # type: ignore[no-untyped-call]
+    return state._replace(table=_Moments.apply(values, (table, region)))  # type: ignore[no-untyped-call]
 
 
-class _Absorbed(torch.autograd.Function):
+class _Update(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, before: Tensor, statistic: Tensor, terms: Tensor, how: Any) -> Any:
-        after, *rest = how
+    def forward(
+        ctx: Any, before: Tensor, statistic: Tensor, terms: Tensor, found: _Found
+    ) -> Tensor:
         ctx.save_for_backward(statistic, terms)
-        ctx.how = after.weights.region, *rest
-        return after.fine.detach()
+        ctx.setting = found[1:]
+        return found[0].detach()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        (statistic, terms), (region, space, radius, backend) = ctx.saved_tensors, ctx.how
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (statistic, terms), (region, space, radius, backend) = ctx.saved_tensors, ctx.setting
         if space.is_covered(radius):  # every source gains the same
             return gradient, torch.zeros_like(statistic), torch.zeros_like(terms), None
-        if kernels.is_vectorised(gradient):
-            backend = "torch"
+        backend = "torch" if kernels.is_vectorised(gradient) else backend
         chosen = kernels.pick(backend, gradient.device, gradient, statistic, terms)
         # A wild reading would multiply the rounding of a sum into the gradient of the terms.
-        dtype = (terms if terms.requires_grad else statistic).dtype
-        fields = gradient.to(dtype=dtype)
+        fields = gradient.to(dtype=(terms if terms.requires_grad else statistic).dtype)
         if region.size < space.size:
             fields = region.spread(fields, space.shape, 0).reshape(-1, space.size)
         sums = space.whole_ball_sums(fields, radius, chosen)
         slopes = chosen.times_slopes(sums, statistic, terms)
         if not terms.requires_grad:
             return gradient, slopes, None, None
-
-        def times(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-            """By (a z + b) z + c, or by 0 where a reading is missing."""
-            quadratic = Quadratic(torch.stack([terms[0], a, b, c]), Domain.REAL)
-            return sums * chosen.weigh(statistic.reshape(sums.shape).to(dtype), quadratic)[0]
-
-        one = (zero := torch.zeros_like(terms[0])) + 1
-        of_origin = -slopes.reshape(sums.shape)
-        parts = of_origin, times(one, zero, zero), times(zero, one, zero), times(zero, zero, one)
-        return gradient, slopes, torch.cat([part.sum_to_size(1, len(one)) for part in parts]), None
+        # The ratio is a z² + b z + c, where z is the reading less an origin.
+        readings = statistic.reshape(sums.shape).to(sums.dtype)
+        missing = readings.isnan()
+        z, sums = readings.masked_fill(missing, 0) - terms[0], sums.masked_fill(missing, 0)
+        parts = -slopes.reshape(sums.shape), sums * z * z, sums * z, sums
+        return gradient, slopes, torch.cat([x.sum_to_size(1, terms.shape[1]) for x in parts]), None
 
 
 class _Moments(torch.autograd.Function):
@@ -93,7 +91,7 @@ class _Moments(torch.autograd.Function):
         return table
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (values, table), box = ctx.saved_tensors, ctx.region.box
         of_variance, slopes = gradient[:, VARIANCE, None], table.new_zeros(len(table))
         for number, axis in enumerate(box):

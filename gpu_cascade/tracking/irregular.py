@@ -12,7 +12,6 @@ from ..model.spaces.pairwise import MetricSpace
 from ..model.spaces.space import Objective, Space
 from .nearby import Ball
 from .posterior import Posterior, lazy
-from .shells import Shell
 
 _FLOAT32_TIE = 1e-4  # in sites, above the rounding of a mean
 
@@ -66,7 +65,7 @@ class MetricPosterior(Posterior):
 
     @lazy
     def _masses(self) -> Tensor:
-        values, region = self.belief.weights
+        values, region = self.state.weights
         return region.spread(values.softmax(1), self.space.shape, 0).flatten(1)
 
     @lazy
@@ -86,12 +85,6 @@ class MetricPosterior(Posterior):
         first = fields.detach().clamp(min=limit).argmin(1)
         return Region.whole(self.space.shape).coordinates(first).view(*self.batch_shape, -1)
 
-    def _shell(self, inner: float, outer: float) -> Shell:
-        counts = self.space.ball_sizes(outer) - self.space.ball_sizes(inner)
-        sizes = self.belief.weights.region.take(counts[None].to(self.device))[0]
-        least, most = sizes.aminmax()
-        return Shell(least, most, most - sizes)
-
 
 class RoundPosterior(MetricPosterior):
     """Within borders, a squared loss is the variance plus the squared distance from the mean."""
@@ -103,7 +96,7 @@ class RoundPosterior(MetricPosterior):
     @lazy
     def variance(self) -> Tensor:
         gaps = self._mean - self._nearest
-        losses = self.belief.table.select(1, VARIANCE) + (gaps * gaps).sum(1)
+        losses = self.state.table.select(1, VARIANCE) + (gaps * gaps).sum(1)
         return losses.to(dtype=self.dtype).view(self.batch_shape)
 
     def estimate(self, objective: Objective | None = None) -> Tensor:
@@ -118,7 +111,7 @@ class RoundPosterior(MetricPosterior):
 
     @lazy
     def _mean(self) -> Tensor:
-        return self.belief.table.narrow(1, -self.space.ndim, self.space.ndim)
+        return self.state.table.narrow(1, -self.space.ndim, self.space.ndim)
 
 
 def posterior_class(space: Space) -> type[Posterior]:

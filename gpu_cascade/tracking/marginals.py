@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..kernels.plain.weights import ordered_cumsum
+from ..kernels import ordered_cumsum
 
 
 class Marginal(NamedTuple):

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from ..kernels.regions import Region
 from ..kernels.specs import PEAK, TOTAL, Balls, Kernels
-from ..model.spaces.lattice import Lattice
+from ..model.spaces.space import Space
 from ..tensors import widest_float
-from .filter import WHOLE, Belief
+from .state import WHOLE, FilterState
 
 
 class Ball(NamedTuple):
@@ -18,13 +18,13 @@ class Ball(NamedTuple):
 
 
 def likeliest_ball(
-    space: Lattice, belief: Belief, medians: Tensor, radius: int, kernels: Kernels
+    space: Space, state: FilterState, medians: Tensor, radius: int, kernels: Kernels
 ) -> Ball:
-    """For each row of a belief, among the balls near its median.
+    """For each row of a state, among the balls near its median.
 
     With borders, a ball that holds over half the mass spans the median, so it is among them.
     """
-    (values, region), table, ndim = belief.weights, belief.table.detach(), space.ndim
+    (values, region), table, ndim = state.weights, state.table.detach(), space.ndim
     axes = list(map(_patch, medians.unbind(1), region.box, space.periods, [radius] * ndim))
     grid = [x.view(-1, *[1] * k, x.shape[1], *[1] * (ndim - 1 - k)) for k, x in enumerate(axes)]
     places, held = region.places(grid)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from math import ceil, inf
 from operator import add
-from typing import Any, Self, TypeVar, cast, overload
+from typing import Any, Self, TypeVar, overload
 
 import torch
 from torch import Tensor
@@ -16,15 +16,14 @@ from ..kernels import Backend
 from ..kernels.specs import PEAK, TOTAL, VARIANCE, Kernels
 from ..model.signals import Signal
 from ..model.spaces.clock import Clock
-from ..model.spaces.lattice import Lattice
+from ..model.spaces.shells import Shell
 from ..model.spaces.space import Objective as Objective
 from ..model.spaces.space import Space
 from ..tensors import as_tensor
-from .filter import Belief
 from .gradients import with_moments
 from .marginals import Marginal
 from .nearby import Ball, likeliest_ball
-from .shells import Shell, shell
+from .state import FilterState
 
 Value = TypeVar("Value")
 
@@ -36,13 +35,13 @@ class lazy(cached_property[Value]):
     """
 
     @overload
-    def __get__(self, posterior: None, owner: Any = None) -> Self: ...
+    def __get__(self, posterior: None, owner: type | None = None) -> Self: ...
     @overload
-    def __get__(self, posterior: object, owner: Any = None) -> Value: ...
-    def __get__(self, posterior: Any, owner: Any = None) -> Any:
+    def __get__(self, posterior: object, owner: type | None = None) -> Value: ...
+    def __get__(self, posterior: Any, owner: type | None = None) -> Any:
         if posterior is None:
             return self
-        if posterior.absorbed.fine.requires_grad:
+        if posterior.filtered.log_weights.requires_grad:
             with torch.inference_mode(False), torch.enable_grad():
                 value = self.func(posterior)
         else:
@@ -61,7 +60,7 @@ class Posterior:
     batch_shape: torch.Size
     dtype: torch.dtype
     clock: Clock
-    absorbed: Belief
+    filtered: FilterState
     backend: Backend
     _balls: dict[float, Ball] = field(default_factory=dict)
 
@@ -75,26 +74,26 @@ class Posterior:
         return self.clock.time
 
     @property
-    def radius(self) -> Any:
+    def radius(self) -> float:
         """How far the cascade had spread at the last frame."""
         return self.clock.radius
 
     @property
     def device(self) -> torch.device:
-        return self.absorbed.table.device
+        return self.filtered.table.device
 
     @lazy
-    def belief(self) -> Belief:
+    def state(self) -> FilterState:
         """The log weights and their table of moments."""
-        belief = self.absorbed
-        if belief.fine.requires_grad and not belief.table.requires_grad:
-            return with_moments(belief, self.backend, self.dtype)
-        return belief
+        state = self.filtered
+        if state.log_weights.requires_grad and not state.table.requires_grad:
+            return with_moments(state, self.backend, self.dtype)
+        return state
 
     @lazy
     def log_probs(self) -> Tensor:
         """[*batch, *lattice]; -inf where the prior is zero."""
-        values, table = self.absorbed.weights.values, self.absorbed.table
+        values, table = self.filtered.weights.values, self.filtered.table
         if values.requires_grad:  # the backward pass of one operation is quicker
             logs = values.log_softmax(1)
         else:
@@ -119,14 +118,14 @@ class Posterior:
     @lazy
     def mode(self) -> Tensor:
         """The most probable site, or the first of those that tie: int64 [*batch, ndim]."""
-        values, region = self.belief.weights
-        tied = values >= self.belief.table[:, PEAK, None] - TIE
+        values, region = self.state.weights
+        tied = values >= self.state.table[:, PEAK, None] - TIE
         return region.coordinates(tied.byte().argmax(1)).reshape(*self.batch_shape, -1)
 
     @lazy
     def mode_probability(self) -> Tensor:
         """[*batch]."""
-        values, chances = self.belief.weights.values, self.belief.table[:, TOTAL].reciprocal()
+        values, chances = self.state.weights.values, self.state.table[:, TOTAL].reciprocal()
         if not kernels.is_bare(values):  # the table's peak has no gradient
             chances = values.softmax(1).amax(1)
         return chances.to(self.dtype).reshape(self.batch_shape)
@@ -151,7 +150,7 @@ class Posterior:
         squared = self._is_squared(objective)
         if at is None:
             return self.variance if squared else self.expected_distance
-        points = as_tensor("at", at).to(self.belief.table)
+        points = as_tensor("at", at).to(self.state.table)
         if points.shape != (wanted := (*self.batch_shape, self.space.ndim)):
             raise InputError(f"an estimate must have shape {wanted}, got {tuple(points.shape)}")
         axes = zip(self._marginals, points.reshape(-1, self.space.ndim).unbind(1), strict=True)
@@ -166,9 +165,7 @@ class Posterior:
         radius = min(whole_number("radius", radius), self.space.diameter)
         if radius not in self._balls:
             medians = (self.median if radius else self.mode).reshape(-1, self.space.ndim)
-            centre, outside = likeliest_ball(
-                cast(Lattice, self.space), self.belief, medians, radius, self._kernels
-            )
+            centre, outside = likeliest_ball(self.space, self.state, medians, radius, self._kernels)
             shape = self.batch_shape
             self._balls[radius] = Ball(centre.view(*shape, -1), outside.to(self.dtype).view(shape))
         return self._balls[radius]
@@ -203,32 +200,42 @@ class Posterior:
             self._shell(self.radius, self.clock.tick(self.space, self.speed).radius), amount
         )
 
-    def credible_set(self, level: float = 0.9) -> Tensor:
+    def credible_mask(self, level: float = 0.9) -> Tensor:
         """The mask of the most probable sites that hold at least `level`: [*batch, *lattice].
 
         Sites that tie with the last one needed are all in.
         """
-        return self._spread(credible_mask(self.belief.weights.values, level), False)
+        return self._spread(credible_mask(self.state.weights.values, level), False)
+
+    credible_set = credible_mask
+
+    def credible_sites(self, level: float = 0.9) -> list[object]:
+        """The names of those sites, or else their indices, most probable first."""
+        if self.batch_shape:
+            raise InputError("credible_sites is for one posterior; credible_mask takes a batch")
+        sites = self.credible_mask(level).nonzero()
+        ranked = sites[self.log_probs[*sites.T].argsort(descending=True, stable=True)].tolist()
+        names = self.space.names
+        return ranked if names is None else [names[index] for (index,) in ranked]
 
     def _is_squared(self, objective: Objective | None) -> bool:
         return one_of("objective", objective or self.space.objective, Objective) == "squared"
 
     @property
     def _kernels(self) -> Kernels:
-        return kernels.pick(self.backend, self.device, self.belief.weights.values)
+        return kernels.pick(self.backend, self.device, self.state.weights.values)
 
     def _spread(self, values: Tensor, fill: float) -> Tensor:
         shape = self.space.shape
-        return self.absorbed.weights.region.spread(values, shape, fill).reshape(
+        return self.filtered.weights.region.spread(values, shape, fill).reshape(
             self.batch_shape + shape
         )
 
-    def _shell(self, inner: int, outer: int) -> Shell:
-        region = self.belief.weights.region
-        return shell(cast(Lattice, self.space), region, inner, outer, self.device, self.backend)
+    def _shell(self, inner: float, outer: float) -> Shell:
+        return self.space.shell(self.state.weights.region, inner, outer, self.device, self.backend)
 
     def _expected(self, sizes: Shell, wanted: Tensor | None = None) -> Tensor:
-        values, table = self.belief.weights.values, self.belief.table
+        values, table = self.state.weights.values, self.state.table
         if sizes.shortfall is None:
             return table.new_full(self.batch_shape, int(sizes.most), dtype=self.dtype)
         wanted = table.new_ones(len(table), dtype=torch.bool) if wanted is None else wanted
@@ -245,7 +252,7 @@ class Posterior:
 
     @lazy
     def _marginals(self) -> list[Marginal]:
-        weights, table = self.belief.weights, self.belief.table
+        weights, table = self.state.weights, self.state.table
         masses = self._kernels.marginals(weights, table, self.dtype)
         total = table.narrow(1, TOTAL, 1)
         probs = (mass / total for mass in masses)
@@ -253,8 +260,8 @@ class Posterior:
 
     @lazy
     def _moments(self) -> Tensor:
-        """The belief's table of moments, redone if the candidates reach round a torus."""
-        (_, region), table, *_ = self.belief
+        """The state's table of moments, redone if the candidates reach round a torus."""
+        (_, region), table, *_ = self.state
         if self.space.periodic and region.reaches_round(self.space.periods):
             means, variances = zip(*(x.circular_moments() for x in self._marginals), strict=True)
             table = torch.cat([table[:, :VARIANCE], reduce(add, variances), *means], 1)

@@ -1,28 +1,25 @@
 """The exact posterior over sources, one frame at a time."""
 
 from collections.abc import Mapping
-from functools import partial
-from math import inf
+from math import inf, nan
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import kernels
-from ..errors import InputError, real_number, whole_number
+from ..errors import InputError, real_number
 from ..kernels import Backend
 from ..kernels.limits import require_memory
-from ..kernels.regions import Region
-from ..kernels.specs import Domain, Evidence, Fields, Kernels, Quadratic
-from ..model.signals import SignalLike, as_signal, log_ratios
+from ..kernels.specs import Fields
+from ..model.signals import SignalLike, as_signal
 from ..model.spaces.clock import BEFORE_ONSET, Clock
-from ..model.spaces.lattice import Lattice
 from ..model.spaces.space import Space, as_space
 from ..tensors import Array, as_tensor, broadcasts, to_widest
-from .filter import Belief, prior_belief, support
-from .gradients import with_gradients
+from .filter import update
 from .irregular import posterior_class
 from .posterior import Posterior
+from .state import FilterState, prior_state, support
 
 STATE_FORMAT = 1
 
@@ -33,7 +30,7 @@ _UPDATE_BYTES = 24  # a site: its reading, its ratio, and its log weight before 
 class _Form(NamedTuple):
     """What follows from a frame's shape, type and device, which seldom change."""
 
-    key: tuple[Any, ...] = ()
+    key: tuple[object, ...] = ()
     batch: torch.Size = torch.Size()
     dtype: torch.dtype = torch.float32  # of the posterior
     size: int = 0  # of an update, in bytes
@@ -69,7 +66,7 @@ class SourceTracker:
         self.speed, self.backend = real_number("speed", speed, 0), kernels.check(backend)
         self.posterior: Posterior | None = None
         """The result of the last update."""
-        self._belief, self._batch = prior_belief(space, prior)
+        self._state, self._batch = prior_state(space, prior)
         self._clock, self._form = BEFORE_ONSET, _Form()
 
     def update(self, frame: Array, time: float | None = None) -> Posterior:
@@ -80,27 +77,15 @@ class SourceTracker:
         that is refused leaves the tracker as it was.
         """
         frame, clock = as_tensor("frame", frame), self._next_clock(time)
-        space, signal, device = self.space, self.signal, frame.device
-        if (form := self._form).key != (frame.shape, frame.dtype, device):
+        if (form := self._form).key != (frame.shape, frame.dtype, device := frame.device):
             form = self._form_of(frame)
         require_memory("this update", form.size, device)
-        belief = self._belief if form is self._form else self._fitted(form.batch, device)
-        if frame.dtype != (dtype := form.dtype):  # float32 cannot hold every large integer
+        state = self._state if form is self._form else self._fitted(form.batch, device)
+        if frame.dtype != form.dtype:  # float32 cannot hold every large integer
             frame = to_widest(frame, device) if frame.element_size() > 2 else frame.float()
-
-        statistic, quadratic = signal.statistic(frame), signal.quadratic(space.shape, device)
-        inputs = belief.fine, statistic, quadratic.terms
-        given = belief, frame, statistic, quadratic, clock.radius, dtype
-        if kernels.is_bare(*inputs):
-            after = self._absorb(*given, kernels.pick(self.backend, device), True)
-        elif kernels.is_ordinary(*inputs):
-            with torch.set_grad_enabled(False):
-                after = self._absorb(*given, kernels.pick(self.backend, device), False)
-            after = with_gradients(after, *inputs, space, clock.radius, self.backend)
-        else:  # tracing, forward mode and `torch.func` must see every operation
-            after = self._absorb(*given, kernels.pick("torch", device), True)
+        state = update(state, frame, self.space, self.signal, clock.radius, self.backend)
         self._form = form
-        return self._settle(after, form.batch, clock, dtype)
+        return self._settle(state, form.batch, clock, form.dtype)
 
     def _form_of(self, frame: Tensor) -> _Form:
         batch = self.space.batch_shape("a frame", frame.shape, self.signal.event_shape)
@@ -108,37 +93,18 @@ class SourceTracker:
         key = frame.shape, frame.dtype, frame.device
         return _Form(key, batch, dtype, _UPDATE_BYTES * frame.numel())
 
-    def _fitted(self, batch: torch.Size, device: torch.device) -> Belief:
-        """The belief so far, for frames of a new form."""
-        belief = self._belief if batch == self._batch else self._broadcast(batch)
-        is_there = belief.fine.device == device
-        return belief if is_there else belief.map(lambda tensor: to_widest(tensor, device))
-
-    def _absorb(
-        self,
-        belief: Belief,
-        frame: Tensor,
-        statistic: Tensor,
-        quadratic: Quadratic,
-        radius: Any,
-        dtype: torch.dtype,
-        chosen: Kernels,
-        summarises: bool,
-    ) -> Belief:
-        space = self.space
-        if after := belief.absorb_ordinary(space, statistic, quadratic, radius, chosen, summarises):
-            return after
-        ratios, bound = log_ratios(self.signal, frame, statistic, quadratic, space.size, chosen)
-        fields = Fields(ratios, Region.whole(space.shape))
-        evidence = Evidence(fields, bound, discrete=quadratic.domain != Domain.REAL)
-        return belief.absorb(space, evidence, radius, chosen, dtype)
+    def _fitted(self, batch: torch.Size, device: torch.device) -> FilterState:
+        """The state so far, for frames of a new form."""
+        state = self._state if batch == self._batch else self._broadcast(batch)
+        is_there = state.log_weights.device == device
+        return state if is_there else state.map(lambda tensor: to_widest(tensor, device))
 
     def _settle(
-        self, belief: Belief, batch: torch.Size, clock: Clock, dtype: torch.dtype
+        self, state: FilterState, batch: torch.Size, clock: Clock, dtype: torch.dtype
     ) -> Posterior:
-        self._belief, self._batch, self._clock = belief, batch, clock
+        self._state, self._batch, self._clock = state, batch, clock
         self.posterior = posterior_class(self.space)(
-            self.space, self.signal, self.speed, batch, dtype, clock, belief, self.backend
+            self.space, self.signal, self.speed, batch, dtype, clock, state, self.backend
         )
         return self.posterior
 
@@ -151,31 +117,32 @@ class SourceTracker:
             raise InputError(f"frames must come in order, but time {time:g} follows {last.time:g}")
         return last.tick(self.space, self.speed, float(time))
 
-    def _broadcast(self, batch: torch.Size) -> Belief:
+    def _broadcast(self, batch: torch.Size) -> FilterState:
         """The prior, stretched over the first frame's batch."""
         own = self._batch
         if self.posterior is None and broadcasts(own, batch):
             if own.numel() == 1:
-                return self._belief
-            return self._belief.map(lambda t: t.view(*own, -1).expand(*batch, -1).flatten(0, -2))
+                return self._state
+            return self._state.map(lambda t: t.view(*own, -1).expand(*batch, -1).flatten(0, -2))
         earlier = "the prior" if self.posterior is None else "earlier frames"
         raise InputError(f"this frame has batch shape {tuple(batch)}, but {earlier} {tuple(own)}")
 
     def state_dict(self) -> dict[str, Any]:
         """All that the frames have changed, as tensors and plain values for `torch.save`."""
-        shape, region = self.space.shape, self._belief.weights.region
+        shape, region = self.space.shape, self._state.weights.region
 
         def dense(values: Tensor) -> Tensor:
             return region.spread(values.detach(), shape, -inf).reshape(self._batch + shape).clone()
 
-        coarse = self._belief.coarse
+        outliers = self._state.outlier_log_weights
         return {
             "format": STATE_FORMAT,
             **self._settings(),
             **self._clock._asdict(),
             "float64": self.posterior is not None and self.posterior.dtype == torch.float64,
-            "log_weights": dense(self._belief.fine),
-            "outlier_log_weights": None if coarse is None else dense(coarse),
+            "log_scale": self._state.log_scale.expand(self._batch.numel()).clone(),
+            "log_weights": dense(self._state.log_weights),
+            "outlier_log_weights": None if outliers is None else dense(outliers),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -195,34 +162,45 @@ class SourceTracker:
             if state[name] != own:
                 raise InputError(f"the state has {name} {state[name]}, but this tracker {own}")
 
-        radius = partial(whole_number, least=-1) if isinstance(self.space, Lattice) else real_number
         clock = Clock(
             real_number("the state's time", state["time"]),
-            *(radius(f"the state's {name}", state[name]) for name in Clock._fields[1:]),
+            *(
+                self.space.as_radius(f"the state's {name}", state[name])
+                for name in Clock._fields[1:]
+            ),
         )
-        fine, coarse, batch = self._load_weights(*(state[name] for name in _STATE_FIELDS))
+        own, outliers, batch = self._load_weights(*(state[name] for name in _STATE_FIELDS))
         dtype = torch.float64 if state["float64"] else torch.float32
         # The backend may not serve the state's device, until a frame moves it.
-        device = fine.values.device
+        device = own.values.device
         backend = self.backend if kernels.serves(self.backend, device) else "torch"
-        belief = Belief.summarised(fine, coarse, kernels.pick(backend, device, fine.values), dtype)
-        self._settle(belief, batch, clock, dtype).backend = backend
+        unknown = torch.full((len(own.values),), nan)
+        log_scale = as_tensor("log_scale", state.get("log_scale", unknown)).to(own.values)
+        if log_scale.shape != unknown.shape:
+            raise InputError("the state is damaged: its log_scale does not fit its log weights")
+        chosen = kernels.pick(backend, device, own.values)
+        loaded = FilterState.summarised(own, outliers, log_scale, chosen, dtype)
+        self._settle(loaded, batch, clock, dtype).backend = backend
         self._form = _Form()
         if clock == BEFORE_ONSET:
             self.posterior = None
 
-    def _load_weights(self, fine: Any, coarse: Any) -> tuple[Fields, Tensor | None, torch.Size]:
-        fine = as_tensor("log_weights", fine)
-        outlying = torch.zeros_like(fine) if coarse is None else as_tensor(_STATE_FIELDS[1], coarse)
-        batch = self.space.batch_shape("log_weights", fine.shape)
-        if outlying.shape != fine.shape or not (fine + outlying < inf).all():
-            raise InputError("the state is damaged: its log weights are not all usable")
-        fine, outlying = (
-            to_widest(x, x.device).reshape(-1, *self.space.shape) for x in (fine, outlying)
+    def _load_weights(
+        self, own: Array, outliers: Array | None
+    ) -> tuple[Fields, Tensor | None, torch.Size]:
+        own = as_tensor("log_weights", own)
+        outlying = (
+            torch.zeros_like(own) if outliers is None else as_tensor(_STATE_FIELDS[1], outliers)
         )
-        region = support(fine + outlying > -inf, "the state is damaged: no site has any weight")
-        fine, outlying = region.take(fine).clone(), region.take(outlying).clone()
-        return Fields(fine, region), None if coarse is None else outlying, batch
+        batch = self.space.batch_shape("log_weights", own.shape)
+        if outlying.shape != own.shape or not (own + outlying < inf).all():
+            raise InputError("the state is damaged: its log weights are not all usable")
+        own, outlying = (
+            to_widest(x, x.device).reshape(-1, *self.space.shape) for x in (own, outlying)
+        )
+        region = support(own + outlying > -inf, "the state is damaged: no site has any weight")
+        own, outlying = region.take(own).clone(), region.take(outlying).clone()
+        return Fields(own, region), None if outliers is None else outlying, batch
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, object]:
         return self.space.settings() | {"speed": self.speed}

@@ -8,8 +8,8 @@ from torch.overrides import TorchFunctionMode
 
 from gpu_cascade import Gaussian, Lattice, Poisson, SourceTracker, monte_carlo
 from gpu_cascade.model.signals import base
+from gpu_cascade.model.spaces import shells
 from gpu_cascade.simulation import courses
-from gpu_cascade.tracking import shells
 from tests.support import oracle
 from tests.tracking.test_tracker import gaussian_ratios, noise
 
@@ -33,7 +33,7 @@ def narrow(monkeypatch):
         return NoFloat64()
 
     yield take_away
-    for cache in (base._identity, shells._cached_count, courses._shared_planner):
+    for cache in (base._identity, shells.cached_count, courses._shared_planner):
         cache.cache_clear()
 
 

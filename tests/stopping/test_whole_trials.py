@@ -10,7 +10,7 @@ from gpu_cascade import Bernoulli, Gaussian, Lattice, Poisson, compare, fit_opti
 from gpu_cascade.simulation import courses
 from gpu_cascade.simulation.problem import Problem
 from gpu_cascade.stopping import FixedTime, VarianceRule
-from gpu_cascade.stopping.outcomes import Endings
+from gpu_cascade.stopping.outcomes import OutcomeRecorder
 from tests.stopping.test_monte_carlo import assert_identical
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpu_cascade.errors.HorizonWarning")
@@ -68,9 +68,11 @@ def check_what_is_kept(path, space, signal, trials):
     def run(backend, device, keep):
         options = {"seed": 3, "horizon": None, "batch_size": None}
         problem = Problem(space, signal, None, **options, device=device, backend=backend)
-        endings = Endings(problem.batches, [VarianceRule(0.3)], problem.starts(range(trials)), keep)
-        tolls, trace = endings.run().tolls.cpu(), torch.zeros(space.diameter + 1, trials, 3)
-        for frame, pieces in endings.traces.items():
+        recorder = OutcomeRecorder(
+            problem.batches, [VarianceRule(0.3)], problem.starts(range(trials)), keep
+        )
+        tolls, trace = recorder.run().tolls.cpu(), torch.zeros(space.diameter + 1, trials, 3)
+        for frame, pieces in recorder.traces.items():
             for counts, places, rows in pieces:
                 trace[frame, places[counts].cpu()] = rows[counts].cpu()
         return tolls if keep == "tolls" else trace

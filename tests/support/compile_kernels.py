@@ -22,8 +22,8 @@ from gpu_cascade.kernels.regions import Region
 from gpu_cascade.kernels.specs import Balls, Draws, Fields
 from gpu_cascade.simulation.problem import Problem
 from gpu_cascade.stopping import VarianceRule
-from gpu_cascade.stopping.outcomes import Endings
-from gpu_cascade.tracking.filter import prior_belief
+from gpu_cascade.stopping.outcomes import OutcomeRecorder
+from gpu_cascade.tracking.state import prior_state
 
 CPU = torch.device("cpu")
 compiled = {}
@@ -35,26 +35,26 @@ def compile_only(kernel, *arguments, grid, warmup, run=JITFunction.run, **option
 
 
 def simulate(space, signal, prior, radius, count):
-    belief, _ = prior_belief(space, prior)
-    weights = Fields(belief.fine.float(), belief.weights.region)
+    state, _ = prior_state(space, prior)
+    weights = Fields(state.log_weights.float(), state.weights.region)
     zeros = torch.zeros(count, 1 + space.ndim, dtype=torch.int64)
     draws = Draws(zeros[:, 0], zeros[:, 1:], radius, radius, space.periods, weights.region)
     rows = zeros[:, 0].contiguous()
-    values, table = cuda.advance(weights, belief.table, rows, draws, signal.law(space.shape, CPU))
+    values, table = cuda.advance(weights, state.table, rows, draws, signal.law(space.shape, CPU))
     cuda.expectation(values, table, rows.bool(), values[0])
 
 
 def track(space, signal, radius, count, dtype=torch.float32):
-    belief, _ = prior_belief(space, None)
+    state, _ = prior_state(space, None)
     frames, whole = torch.zeros(count, *space.shape, dtype=dtype), Region.whole(space.shape)
     balls = Balls.between(whole, whole, space.periods, radius)
-    cuda.update(belief.weights, belief.table, frames, signal.quadratic(space.shape, CPU), balls)
+    cuda.update(state.weights, state.table, frames, signal.quadratic(space.shape, CPU), balls)
 
 
 def run_whole(space, signal, prior, count, keep=None):
     options = {"seed": count, "horizon": None, "batch_size": None, "device": CPU}
     problem = Problem(space, signal, prior, **options, backend="triton")
-    Endings(problem.batches, [VarianceRule()], problem.starts(range(count)), keep).run()
+    OutcomeRecorder(problem.batches, [VarianceRule()], problem.starts(range(count)), keep).run()
 
 
 def spills(binary):
@@ -89,8 +89,8 @@ def other_work():
     run_whole(solid, Poisson(99, 100 + per_site), solid.ball((20, 20, 20), 9), 2, "trace")
     run_whole(Lattice((9, 9), periodic=True), Bernoulli(0.1, 0.9), None, 2)
     run_whole(Lattice((9, 9, 9), periodic=True), Poisson(60, 70), None, 2, "trace")
-    cuda.weigh(torch.zeros(1, 9), Gaussian().quadratic((9,), CPU))
-    cuda.moments(prior_belief(solid, None)[0].weights, torch.float64)
+    cuda.log_likelihood_ratios(torch.zeros(1, 9), Gaussian().quadratic((9,), CPU))
+    cuda.moments(prior_state(solid, None)[0].weights, torch.float64)
     cuda._extremes(torch.ones(1, 9))
     for radius in (1, 9):
         cuda.ball_sum(

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import digits, plain
+from .. import fixed_point, plain
 from ..limits import require_memory
 from ..memory import aligned, recycled
 from ..regions import Region, in_three_axes
@@ -72,7 +72,7 @@ class _Job(NamedTuple):
     plan: plans.Plan
     parts: int
     work: int
-    room_bytes: int
+    workspace_bytes: int
 
 
 @lru_cache(maxsize=256)
@@ -90,19 +90,29 @@ def _sum(
     centres: Region,
     start: tuple[Array, Array],
     job: _Job,
-    places: digits.Digits,
+    places: fixed_point.Digits,
 ) -> Array:
     """start[0] - start[1] + ball sums, one digit after another."""
-    (plan, parts, work, room_bytes), (base, shift), above = job, start, 0.0
-    require_memory("the ball sum", len(fields) * centres.size * base.itemsize + room_bytes)
+    (plan, parts, work, workspace_bytes), (base, shift), above = job, start, 0.0
+    require_memory("the ball sum", len(fields) * centres.size * base.itemsize + workspace_bytes)
     out = aligned((len(fields), centres.size), base.dtype)
     layout = plan.stages, plan.views, cells.runs, centres.runs
-    room = partial(sums.make_room, plan, places.integer or base.dtype)
+    workspace = partial(sums.make_workspace, plan, places.integer or base.dtype)
     for step in places.steps:
         if above:
             base, shift = out, np.zeros(len(out))
         share(
-            parts, work, sums.sum_strips, fields, step, above, base, shift, out, layout, room=room
+            parts,
+            work,
+            sums.sum_strips,
+            fields,
+            step,
+            above,
+            base,
+            shift,
+            out,
+            layout,
+            workspace=workspace,
         )
         above = step
     return out
@@ -122,27 +132,29 @@ def ball_sum(
     array = _array(fields)
     cells, centres, job = _plan_sum(balls, array.size, torch.get_num_threads())
     values = array.reshape(-1, cells.size)
-    places: digits.Digits | None = digits.FLOATING
+    places: fixed_point.Digits | None = fixed_point.FLOATING
     if job.plan.cancels and whole_up_to:
-        places = digits.for_whole_numbers(job.plan, whole_up_to)
+        places = fixed_point.for_whole_numbers(job.plan, whole_up_to)
     elif job.plan.cancels:
         found = share(-(-values.size // LANES), values.size // 2, readings.magnitudes, values)
         largest, smallest, faintest = zip(*found, strict=True)
         least = max(largest) if rough and any(largest) else min(smallest)
         extremes = max(largest), least, min(faintest)
-        places = digits.for_any_field(job.plan, balls.radius, dtype, *extremes)
+        places = fixed_point.for_any_field(job.plan, balls.radius, dtype, *extremes)
     if places is None:
         return plain.ball_sum(fields, balls, rough=rough)
     out = _sum(values, cells, centres, _NO_BASE[dtype], job, places)
     return torch.from_numpy(out.reshape(array.shape[: -len(cells.shape)] + centres.shape))
 
 
-def weigh(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+def log_likelihood_ratios(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
     values, terms, domain = _array(frames), _array(quadratic.terms), int(quadratic.domain)
     out = aligned(values.shape, values.dtype)
-    largest = max(share(out.size, out.size, readings.weigh, values, terms, domain, out))
+    largest = max(
+        share(out.size, out.size, readings.log_likelihood_ratios, values, terms, domain, out)
+    )
     if largest > LARGEST_FLOAT32_RATIO and frames.dtype == torch.float32:
-        return weigh(frames.double(), quadratic)
+        return log_likelihood_ratios(frames.double(), quadratic)
     return torch.from_numpy(out), largest
 
 
@@ -161,7 +173,7 @@ def accumulate(
         return plain.accumulate(weights, table, evidence, balls, dtype)
     fields, cells = _array(evidence.fields.values), evidence.fields.region
     job = _job(balls, len(fields), True, torch.get_num_threads())
-    if not (places := digits.for_tracking(job.plan, evidence.bound, evidence.discrete, dtype)):
+    if not (places := fixed_point.for_tracking(job.plan, evidence.bound, evidence.discrete, dtype)):
         return plain.accumulate(weights, table, evidence, balls, dtype)
     start = _array(weights.values), _array(table)[:, PEAK].copy()
     return torch.from_numpy(_sum(fields, cells, weights.region, start, job, places))
@@ -188,7 +200,7 @@ def _plan_update(
     starts = centres.runs[rows, 0] + np.maximum(strips["start"][:, 2] - centres.runs[rows, 1], 0)
     layout = plan.stages, plan.views, Region.whole(balls.shape).runs
     seams = np.minimum(starts, centres.size - 1) // weighing.PIECE
-    resolution = digits.tracking_resolution(plan, dtype)
+    resolution = fixed_point.tracking_resolution(plan, dtype)
     return _Update(job, layout, seams, resolution)
 
 
@@ -213,8 +225,8 @@ def update(
     # 32-bit digits scaled to a sample; failing those, 64-bit ones with room for any usual ratio.
     attempts = (np.int32, 0.0), (np.int64, LARGEST_FLOAT32_RATIO)
     for integer, guess in attempts[dtype != torch.float32 or domain != Domain.REAL :]:
-        room = partial(sums.make_room, plan, integer)
-        if all(share(parts, work, updates.update_strips, *arguments, guess, room=room)):
+        workspace = partial(sums.make_workspace, plan, integer)
+        if all(share(parts, work, updates.update_strips, *arguments, guess, workspace=workspace)):
             if len(seams):
                 updates.finish(seams, values, out, cells_of(centres), pieces, moments)
             return torch.from_numpy(out), torch.from_numpy(moments)
@@ -260,8 +272,8 @@ def draw(draws: Draws, law: Law) -> Tensor:
     region, periods = draws.region, tuple(in_three_axes(draws.periods, 0))
     out = np.empty((draws.keys.shape[0], region.size), np.float32)
     arguments = _random(draws, law), (draws.radius, periods, region.runs, region.outline), out
-    room = partial(noise.make_room, region.size, law)
-    share(len(out), out.size, noise.draw_fields, *arguments, room=room)
+    workspace = partial(noise.make_workspace, region.size, law)
+    share(len(out), out.size, noise.draw_fields, *arguments, workspace=workspace)
     return torch.from_numpy(out)
 
 
@@ -271,7 +283,7 @@ def advance(
     """Trial by trial within the cache, or else in steps that the threads share."""
     cells, centres, count = draws.region, weights.region, rows.shape[0]
     job = _job(balls := draws.balls(centres), count, True, torch.get_num_threads())
-    places = digits.for_simulation(job.plan, law.extent)
+    places = fixed_point.for_simulation(job.plan, law.extent)
     before = _array(weights.values), _array(table), _array(rows)
     if places.integer is not np.int32 or not framing.fits(balls):
         start = before[0][before[2]], before[1][before[2], PEAK]
@@ -282,8 +294,8 @@ def advance(
     plan = framing.plan_one(cells, centres, balls, draws.periods)
     after = recycled((count, centres.size), np.float32), np.empty((count, COLUMNS))
     arguments = plan, before, (*after, cells_of(centres)), _random(draws, law), *places.steps
-    room = partial(framing.make_room_to_advance, plan, law)
-    share(count, 4 * count * cells.size, framing.advance, *arguments, room=room)
+    workspace = partial(framing.make_workspace_to_advance, plan, law)
+    share(count, 4 * count * cells.size, framing.advance, *arguments, workspace=workspace)
     return torch.from_numpy(after[0]), torch.from_numpy(after[1])
 
 

@@ -44,7 +44,7 @@ class Plan(NamedTuple):
     stages: Ragged
     periods: tuple[int, ...]
     centres: NDArray[np.int64]  # the runs in which log weights are packed
-    room: tuple[int, int, int, int]  # the most cells, scratch, spans and stages of any frame
+    workspace: tuple[int, int, int, int]  # the most cells, scratch, spans and stages of any frame
 
 
 def fits(balls: Balls) -> bool:
@@ -96,11 +96,11 @@ def _ragged(parts: Sequence[NDArray[Any]]) -> Ragged:
     return Ragged(np.concatenate(parts), np.array([0, *accumulate(map(len, parts))]))
 
 
-def make_room(plan: Plan, law: Law) -> tuple[Any, ...]:
+def make_workspace(plan: Plan, law: Law) -> tuple[Any, ...]:
     """One thread's work arrays."""
-    cells, scratch, spans, stages = plan.room
+    cells, scratch, spans, stages = plan.workspace
     return (
-        noise.make_room(cells, law),
+        noise.make_workspace(cells, law),
         aligned((cells + LANES,), np.float32, few=0),
         aligned((scratch + LANES,), np.int32, few=0),
         np.empty((2, spans, 3), np.int64),
@@ -115,10 +115,17 @@ def _part(table: Any, frame: int) -> Any:
 
 @routine
 def add_frame(
-    plan: Any, frame: int, random: Any, step: float, base: Any, shift: float, out: Any, room: Any
+    plan: Any,
+    frame: int,
+    random: Any,
+    step: float,
+    base: Any,
+    shift: float,
+    out: Any,
+    workspace: Any,
 ) -> None:
     """out = base - shift + the ball sums of the ratios that a trial draws at a time."""
-    variates, ratios, scratch, spans, cursors = room
+    variates, ratios, scratch, spans, cursors = workspace
     runs, taps = _part(plan.runs, frame), _part(plan.taps, frame)
     ratios = ratios[: runs[-1, 0]]
     layout = plan.radii[frame], plan.periods, runs, plan.outlines[frame]
@@ -133,17 +140,17 @@ def add_frame(
         sums.sum_field(ratios, step, 0.0, base, shift, out, machine)
 
 
-def make_room_to_advance(plan: Plan, law: Law) -> tuple[Any, ...]:
-    return make_room(plan, law), np.empty((piece_count(plan.centres[-1, 0]), COLUMNS))
+def make_workspace_to_advance(plan: Plan, law: Law) -> tuple[Any, ...]:
+    return make_workspace(plan, law), np.empty((piece_count(plan.centres[-1, 0]), COLUMNS))
 
 
 @kernel
 def advance(
-    first: int, last: int, plan: Any, old: Any, new: Any, random: Any, step: float, room: Any
+    first: int, last: int, plan: Any, old: Any, new: Any, random: Any, step: float, workspace: Any
 ) -> None:
     """One frame for each of some trials, with its moments."""
     (weights, table, rows), (new_weights, new_table, centres) = old, new
-    work, pieces = room
+    work, pieces = workspace
     for item in range(first, last):
         own, row, out = noise.of_trial(random, item), rows[item], new_weights[item]
         add_frame(plan, np.intp(0), own, step, weights[row], table[row, PEAK], out, work)

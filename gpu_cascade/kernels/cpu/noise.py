@@ -21,7 +21,7 @@ _MEAN, _STD, _A = 0, 2, 4
 scramble, _poisson_gap = inline(keys.scramble), inline(keys.poisson_gap)
 
 
-def make_room(cells: int, law: Law) -> Any:
+def make_workspace(cells: int, law: Law) -> Any:
     """One thread's work array: a row of variates, and one of normals for wide Poisson counts."""
     return aligned((1 + law.has_wide, (cells // (2 * LANES) + 2) * 2 * LANES), np.float32, few=0)
 

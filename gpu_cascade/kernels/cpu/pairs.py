@@ -57,5 +57,11 @@ def sums_within(fields: Tensor, distances: Tensor, radius: float) -> Tensor:
     else:
         out, values = np.empty((rows, count)).T, np.ascontiguousarray(values.T, float)
         arguments = pairs, float(radius), values, out.T
-        share(rows, 2 * pairs.size, _sum_abreast, *arguments, room=lambda: np.empty(sites + 1, int))
+        share(
+            rows,
+            2 * pairs.size,
+            _sum_abreast,
+            *arguments,
+            workspace=lambda: np.empty(sites + 1, int),
+        )
     return torch.from_numpy(np.ascontiguousarray(out, dtype))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..digits import NEIGHBOURS
+from ..fixed_point import NEIGHBOURS
 from ..specs import Domain
 from .simd.access import load_until, store_until, term
 from .simd.arithmetic import (
@@ -64,7 +64,7 @@ def ratios_of(readings: Any, terms: Any, domain: int) -> Any:
 
 
 @routine
-def weigh_field(field: Any, start: int, stop: int, terms: Any, domain: int, out: Any) -> float:
+def field_ratios(field: Any, start: int, stop: int, terms: Any, domain: int, out: Any) -> float:
     """Apply a quadratic to a stretch of readings. Returns the largest magnitude."""
     largest, own = vector(0, out), terms_at(terms, start)
     for k in range(start, stop, LANES):
@@ -77,12 +77,14 @@ def weigh_field(field: Any, start: int, stop: int, terms: Any, domain: int, out:
 
 
 @kernel
-def weigh(first: int, last: int, readings: Any, terms: Any, domain: int, out: Any) -> float:
-    """`weigh_field` on a stretch of the flattened readings."""
+def log_likelihood_ratios(
+    first: int, last: int, readings: Any, terms: Any, domain: int, out: Any
+) -> float:
+    """`field_ratios` on a stretch of the flattened readings."""
     cells, largest = readings.shape[1], 0.0
     for item in range(first // cells, (last - 1) // cells + 1):
         start, stop = max(first - item * cells, 0), min(last - item * cells, cells)
-        largest = max(largest, weigh_field(readings[item], start, stop, terms, domain, out[item]))
+        largest = max(largest, field_ratios(readings[item], start, stop, terms, domain, out[item]))
     return largest
 
 

@@ -25,12 +25,12 @@ def tree_trials(job: TreeTrials) -> tuple[Any, Any]:
     size, methods = len(job.open_slots), len(job.priors)
     counts = np.empty((methods, 5, job.trials), np.int32)
     chances = np.empty((methods, job.trials), np.float32)
-    work, room = _NODE_CELLS * size * methods * job.trials, partial(_make_room, job)
-    share(job.trials, work, _run_trials, job, counts, chances, room=room)
+    work, workspace = _NODE_CELLS * size * methods * job.trials, partial(_make_workspace, job)
+    share(job.trials, work, _run_trials, job, counts, chances, workspace=workspace)
     return counts, chances
 
 
-def _make_room(job: TreeTrials) -> tuple[Any, ...]:
+def _make_workspace(job: TreeTrials) -> tuple[Any, ...]:
     """The slots' holders; five whole numbers for each node; its log R, score and mass."""
     size = len(job.open_slots)
     reals = np.full((3, size + -size % LANES), -inf)
@@ -118,8 +118,8 @@ def _judge(scores: Any, logs: Any, size: int, tie: float, choice: int) -> Any:
 
 
 @kernel
-def _run_trials(first: int, last: int, job: Any, counts: Any, chances: Any, room: Any) -> None:
-    (holders, nodes, reals), size, rising = room, len(job.open_slots), job.rising
+def _run_trials(first: int, last: int, job: Any, counts: Any, chances: Any, workspace: Any) -> None:
+    (holders, nodes, reals), size, rising = workspace, len(job.open_slots), job.rising
     logs, scores, hops, last_shell = reals[0], reals[1], nodes[2], job.priors.shape[1] - 1
     for trial in range(first, last):
         key, apart = word(job.key, trial), 0

@@ -46,7 +46,7 @@ def spread(slots: Slots, values: NDArray[Any], fill: float) -> NDArray[np.float3
     return out
 
 
-def make_room(slots: Slots) -> tuple[Any, ...]:
+def make_workspace(slots: Slots) -> tuple[Any, ...]:
     """One thread's log weights, and its sums along rows, into columns and along another axis."""
     planes, rows, columns = slots.outline[1].tolist()
     weights = aligned((LANES * len(slots.corners),), np.float32, few=0)
@@ -102,9 +102,9 @@ def _on_circle(masses: Any, period: int) -> Any:
 
 
 @routine
-def moments_on_torus(weights: Any, peak: float, slots: Any, room: Any, mean: Any) -> Any:
+def moments_on_torus(weights: Any, peak: float, slots: Any, workspace: Any, mean: Any) -> Any:
     """The total and the variance about the Fréchet mean."""
-    (_, sums, columns, marginal), (corner, sides) = room, (slots.outline[0], slots.outline[1])
+    (_, sums, columns, marginal), (corner, sides) = workspace, (slots.outline[0], slots.outline[1])
     for k in range(len(columns)):
         columns[k] = 0
     project_field(weights, peak, slots.runs, weights, sums, columns)

@@ -207,9 +207,9 @@ def sum_field(
 
 
 @routine
-def set_up(stages: Any, views: Any, cells: Any, centres: Any, room: Any) -> Any:
+def set_up(stages: Any, views: Any, cells: Any, centres: Any, workspace: Any) -> Any:
     """The `machine` that `sum_field` runs on, for one strip, in one thread's work arrays."""
-    scratch, spans, cursors = room
+    scratch, spans, cursors = workspace
     scratch = scratch[first_aligned(scratch) :]
     for k in range(0, BLOCK + LANES, LANES):
         store(scratch, k, 0)
@@ -217,7 +217,7 @@ def set_up(stages: Any, views: Any, cells: Any, centres: Any, room: Any) -> Any:
     return stages, spans[0], spans[1], find_spans(views[1], centres, spans[1]), scratch, cursors
 
 
-def make_room(plan: Plan, dtype: Any) -> tuple[Any, ...]:
+def make_workspace(plan: Plan, dtype: Any) -> tuple[Any, ...]:
     """One thread's work arrays."""
     scratch = (recycled if 2**16 < plan.scratch < 2**19 else np.empty)(
         (plan.scratch + LANES,), dtype
@@ -240,12 +240,12 @@ def sum_strips(
     shift: Any,
     out: Any,
     layout: Any,
-    room: Any,
+    workspace: Any,
 ) -> None:
     """Do some of the jobs: every field's first strip, then every field's second, and so on."""
     count, (stages, views, cells, centres) = len(fields), layout
     for strip in range(first // count, (last - 1) // count + 1):
-        machine = set_up(stages, views[strip], cells, centres, room)
+        machine = set_up(stages, views[strip], cells, centres, workspace)
         for item in range(max(first - strip * count, 0), min(last - strip * count, count)):
             row = item % len(base)
             sum_field(fields[item], step, above, base[row], shift[row], out[item], machine)

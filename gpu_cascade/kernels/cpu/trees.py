@@ -36,9 +36,16 @@ def _last_holders(first: int, last: int, slots: Any, firsts: Any, out: Any, hold
             out[tree, step], holder[slot] = holder[slot], step
 
 
-def _by_tree(loop: Any, like: Tensor, *inputs: Tensor, room: Any = None) -> Tensor:
+def _by_tree(loop: Any, like: Tensor, *inputs: Tensor, workspace: Any = None) -> Tensor:
     out = np.empty(like.shape, like.numpy().dtype)
-    share(len(out), out.size, loop, *(x.contiguous().numpy() for x in inputs), out, room=room)
+    share(
+        len(out),
+        out.size,
+        loop,
+        *(x.contiguous().numpy() for x in inputs),
+        out,
+        workspace=workspace,
+    )
     return torch.from_numpy(out)
 
 
@@ -52,4 +59,6 @@ def path_sums(parents: Tensor, values: Tensor) -> Tensor:
 
 def last_holders(slots: Tensor, first_holders: Tensor) -> Tensor:
     count = len(first_holders)
-    return _by_tree(_last_holders, slots, slots, first_holders, room=lambda: np.empty(count, int))
+    return _by_tree(
+        _last_holders, slots, slots, first_holders, workspace=lambda: np.empty(count, int)
+    )

@@ -74,14 +74,18 @@ def run(plan: Plan, job: Job, report: Callable[[int], None]) -> int:
     weights, cumulative = _arrays(job.priors)
     priors = slots.spread(plan.slots, weights, -np.inf), cumulative
     arrays = noise, priors, *map(_arrays, (job.starts, job.thresholds, job.ends))
-    threads = min(thread_count(4 * count * (plan.frames.room[0] + _FRAME_CELLS)), count)
+    threads = min(thread_count(4 * count * (plan.frames.workspace[0] + _FRAME_CELLS)), count)
     taken, queue = min(count // (64 * threads) + 1, _MOST_TAKEN), np.zeros(1, np.int64)
     ended, reporting = list[int](), Lock()
 
     def work() -> None:
-        room = frames.make_room(plan.frames, law), slots.make_room(plan.slots), np.empty((2, 3))
+        workspace = (
+            frames.make_workspace(plan.frames, law),
+            slots.make_workspace(plan.slots),
+            np.empty((2, 3)),
+        )
         while queue[0] < count:
-            ended.append(done := _run_trials(plan, *arrays, queue, taken, job.yields, room))
+            ended.append(done := _run_trials(plan, *arrays, queue, taken, job.yields, workspace))
             with reporting:
                 report(done)
 
@@ -136,10 +140,17 @@ def _stops(plan: Any, thresholds: Any, number: int, frame: int, posterior: Any) 
 
 @inline
 def _run_trial(
-    plan: Any, noise: Any, key: int, priors: Any, thresholds: Any, ends: Any, trial: int, room: Any
+    plan: Any,
+    noise: Any,
+    key: int,
+    priors: Any,
+    thresholds: Any,
+    ends: Any,
+    trial: int,
+    workspace: Any,
 ) -> int:
     """Returns the frames that it read, or 0 if it outran the course."""
-    (terms, family, limit, steps), (work, sums, points) = noise, room
+    (terms, family, limit, steps), (work, sums, points) = noise, workspace
     source, mean, weights, ndim = points[0], points[1], sums[0], ends.sources.shape[1]
     going, peak, tolls = (1 << len(thresholds.rules)) - 1, np.float64(0), np.float64(0)
     (prior, cumulative), affected = priors, 0
@@ -193,7 +204,7 @@ def _run_trials(
     queue: Any,
     taken: int,
     yields: bool,
-    room: Any,
+    workspace: Any,
 ) -> int:
     """Take trials from the queue for a while. Returns how many ended."""
     (weights, cumulative), ended, cells = priors, 0, 0
@@ -207,10 +218,10 @@ def _run_trials(
             row = count_up_to(starts.bounds, trial) - 1
             key = word(starts.keys[row], trial - starts.bounds[row])
             prior = weights[row], cumulative[row]
-            read = _run_trial(plan, noise, key, prior, thresholds, ends, trial, room)
+            read = _run_trial(plan, noise, key, prior, thresholds, ends, trial, workspace)
             if yields and not read:
                 fetch_and_add(queue, starts.trials)
                 return ended
             ends.frames[trial], ended = read, ended + (read > 0)
-            cells += (read or len(plan.edges)) * (plan.frames.room[0] + _FRAME_CELLS)
+            cells += (read or len(plan.edges)) * (plan.frames.workspace[0] + _FRAME_CELLS)
     return ended

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import digits
+from .. import fixed_point
 from ..specs import PEAK
 from . import sums
 from .plans import BLOCK
@@ -17,7 +17,7 @@ from .weights import PIECE, merge, summarise
 
 _FEW_SAMPLES, _MOST_SAMPLES = 12, 64  # vectors, from which the largest ratio is guessed
 _HEADROOM = 4.0
-_step_and_limit = inline(digits.step_and_limit)
+_step_and_limit = inline(fixed_point.step_and_limit)
 
 
 @routine
@@ -64,7 +64,7 @@ def update_strips(
     ball: int,
     resolution: float,
     guess: float,
-    room: Any,
+    workspace: Any,
 ) -> bool:
     """Do some of the jobs, as in `sums.sum_strips`. Returns False if a ratio does not fit.
 
@@ -72,11 +72,11 @@ def update_strips(
     """
     count, (stages, views, cells) = len(frames), layout
     for strip in range(first // count, (last - 1) // count + 1):
-        machine = sums.set_up(stages, views[strip], cells, centres[0], room)
+        machine = sums.set_up(stages, views[strip], cells, centres[0], workspace)
         for item in range(max(first - strip * count, 0), min(last - strip * count, count)):
             field, row = frames[item], item % len(weights)
             largest = guess or _HEADROOM * _sample_largest(field, terms, domain)
-            step, most = _step_and_limit(largest, resolution, ball, 8 * room[0].itemsize)
+            step, most = _step_and_limit(largest, resolution, ball, 8 * workspace[0].itemsize)
             ends = weights[row], table[row, PEAK], new_weights[item], centres, pieces[item]
             if not _update_strip(field, (terms, domain), step, most, ends, machine):
                 return False

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from triton import knobs
 
-from .. import digits, plain
+from .. import fixed_point, plain
 from ..plain import last_holders as last_holders
 from ..plain import marginals as marginals
 from ..plain import path_sums as path_sums
@@ -75,20 +75,20 @@ def ball_sum(
         return plain.ball_sum(fields, balls, rough=rough)
     source = Source(_flat(fields, cells.size))
     if whole_up_to:
-        places = digits.for_whole_numbers(plan, whole_up_to)
+        places = fixed_point.for_whole_numbers(plan, whole_up_to)
     else:
         largest, smallest = _extremes(source.values)
         smallest = largest if rough and largest else smallest
-        places = digits.for_any_field(plan, balls.radius, fields.dtype, largest, smallest, 0)
+        places = fixed_point.for_any_field(plan, balls.radius, fields.dtype, largest, smallest, 0)
     if places is None:
         return plain.ball_sum(fields, balls, rough=rough)
     out, _ = add_balls(source, (cells, centres), plan, places, None, fields.dtype)
     return out.view(fields.shape[: -len(balls.shape)] + centres.shape)
 
 
-def weigh(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+def log_likelihood_ratios(frames: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
     if frames.shape[1] > MOST_CELLS:
-        return plain.weigh(frames, quadratic)
+        return plain.log_likelihood_ratios(frames, quadratic)
     out = frames.new_empty(frames.shape, dtype=torch.float64)
     return out, _largest_ratio(_flat(frames, frames.shape[1]), quadratic, out).item()
 
@@ -98,7 +98,7 @@ def accumulate(
 ) -> Tensor:
     (ratios, cells), centres = evidence.fields, weights.region
     plan = plans.plan(balls, centres.size)
-    places = plan and digits.for_tracking(plan, evidence.bound, evidence.discrete, dtype)
+    places = plan and fixed_point.for_tracking(plan, evidence.bound, evidence.discrete, dtype)
     if not (plan and places):
         return plain.accumulate(weights, table, evidence, balls, dtype)
     start = _start(weights, table, len(ratios))
@@ -120,7 +120,7 @@ def update(
     source = Source(_flat(frames, cells.size), quadratic)
     start, discrete = _start(weights, table, len(source.values)), quadratic.domain != Domain.REAL
     if at_once := strips.plan(balls, centres):
-        guess, most = digits.before_measuring(at_once, _USUAL_RATIO, discrete, frames.dtype)
+        guess, most = fixed_point.before_measuring(at_once, _USUAL_RATIO, discrete, frames.dtype)
         arguments = source, int(quadratic.domain), start, at_once, guess, frames.dtype
         values, pieces, largest = strips.update(*arguments)
         table_after = merged(pieces)  # launched before the wait, which it then overlaps
@@ -131,7 +131,7 @@ def update(
         bound = _largest_ratio(source.values, quadratic, None).item()
     if not isfinite(bound):
         return None
-    places = digits.for_tracking(plan, bound, discrete, frames.dtype)
+    places = fixed_point.for_tracking(plan, bound, discrete, frames.dtype)
     if places is None or bound > LARGEST_FLOAT32_RATIO:
         ratios = frames.new_empty(source.values.shape, dtype=torch.float64)
         _largest_ratio(source.values, quadratic, ratios)
@@ -179,7 +179,7 @@ def advance(
     centres = weights.region
     if not (plan := plans.plan(draws.balls(centres), centres.size)):
         return plain.advance(weights, table, rows, draws, law)
-    places, start = digits.for_simulation(plan, law.extent), Start(weights.values, table, rows)
+    places, start = fixed_point.for_simulation(plan, law.extent), Start(weights.values, table, rows)
     source, regions = Source(draw(draws, law)), (draws.region, centres)
     values, pieces = add_balls(source, regions, plan, places, start, torch.float32)
     return values, merged(pieces)

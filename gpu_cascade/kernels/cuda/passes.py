@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..digits import Digits
+from ..fixed_point import Digits
 from ..limits import require_memory
 from ..regions import Region
 from ..specs import Quadratic

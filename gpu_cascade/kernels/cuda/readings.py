@@ -28,7 +28,7 @@ def term(
 
 
 @triton.jit
-def weigh(
+def log_likelihood_ratios(
     readings: tl.tensor,
     places: tl.tensor,
     held: tl.tensor,
@@ -67,7 +67,7 @@ def measure_ratios(
     """Each block's largest magnitude: exact with `out`, which gets the ratios, or else float32."""
     field, places, held = own_block(cells)
     readings = tl.load(fields + field * cells + places, held, 0)
-    ratios = weigh(readings, places, held, cells, terms, PER_CELL)
+    ratios = log_likelihood_ratios(readings, places, held, cells, terms, PER_CELL)
     if out is None:
         ratios = ratios.to(tl.float32)
     ratios = checked(ratios, readings, domain)

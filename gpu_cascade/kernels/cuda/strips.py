@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..digits import Digits
+from ..fixed_point import Digits
 from ..limits import require_memory
 from ..regions import Region
 from ..specs import Balls
@@ -21,7 +21,7 @@ from . import plans
 from .geometry import constants
 from .launch import kernel, launch, own_part
 from .passes import Source, Start
-from .readings import INFINITY, checked, weigh
+from .readings import INFINITY, checked
 from .sums import start_from, to_digits
 from .weights import COLUMNS, conclude, extend
 
@@ -138,7 +138,7 @@ def update_strips(
         held &= (x < columns) & (y >= 0) & (y < rows)
         places = y * columns + x
         readings = tl.load(fields + field * cells + places, held, 0)
-        ratios = weigh(readings, places, held, cells, terms, PER_CELL)
+        ratios = log_likelihood_ratios(readings, places, held, cells, terms, PER_CELL)
         found = tl.abs(checked(ratios.to(tl.float32), readings, domain))
         sizes = tl.maximum(sizes, tl.max(found.reshape(_STEPS, _WIDTH), 0, keep_dims=True))
         sums, diagonal = _run(to_digits(ratios, places, 1 / step, 0.0, 0.0, diagonal), diagonal)

@@ -10,7 +10,7 @@ import triton.language as tl
 from . import plans
 from .geometry import VIEW_LENGTH, cell_at, coordinates, position_of
 from .launch import kernel, own_block, own_part
-from .readings import INFINITY, weigh
+from .readings import INFINITY
 from .weights import COLUMNS, PEAK, conclude, extend, summarise
 
 LANES = tl.constexpr(32)
@@ -98,7 +98,7 @@ def open_stream(
         held &= lanes
         values = tl.load(fields + field * cells + places, held, 0)
         if terms is not None:
-            values = weigh(values, places, held, cells, terms, PER_CELL)
+            values = log_likelihood_ratios(values, places, held, cells, terms, PER_CELL)
         sums, carry = _run(to_digits(values, places, per_step, above, per_above, carry), carry)
         tl.store(out + field * length + positions, sums, lanes & (positions < length))
         start += STEPS * WARPS * lag

@@ -63,7 +63,7 @@ def run(plan: Plan, job: Job, report: Callable[[int], None]) -> int:
     warps = 4 if size < _LARGE else 8  # never by the trials, since it sets the order of sums
     fitting = max(free_memory(device) // (16 * (scratch + size)), 1)
     programs = min(resident_programs(device, warps), fitting, trials)
-    room = (
+    workspace = (
         torch.empty(programs, scratch, dtype=torch.int32, device=device),
         torch.empty(programs, size, dtype=torch.float32, device=device),
         torch.empty(programs, max(candidates.shape), dtype=torch.float64, device=device),
@@ -76,7 +76,7 @@ def run(plan: Plan, job: Job, report: Callable[[int], None]) -> int:
         *(terms, len(terms), terms.shape[2], law.limit, steps, len(steps)),
         *(*job.priors, job.starts.keys, job.starts.bounds, len(job.starts.keys), trials),
         *(*job.thresholds, len(job.thresholds.rules), *job.ends[:4], tolls, trace),
-        *(*room, scratch, plan.frames.cells, max(candidates.shape), int(job.yields)),
+        *(*workspace, scratch, plan.frames.cells, max(candidates.shape), int(job.yields)),
         *(int(law.family), law.has_wide, terms.shape[2] > 1, len(candidates.shape) == 3, warps),
     )
     ended, at_once = 0, max(_CELLS_A_LAUNCH // (len(steps) * scratch), 8 * programs)

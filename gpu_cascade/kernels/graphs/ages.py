@@ -46,7 +46,7 @@ class Model(NamedTuple):
     """The order of a sweep."""
 
 
-class Doubts(NamedTuple):
+class LatentStates(NamedTuple):
     """What is needed only if some states are unknown, or no edge leaves the snapshot."""
 
     unknown: Integers
@@ -59,14 +59,14 @@ class Doubts(NamedTuple):
     least_rate: float
 
 
-class Clumps(NamedTuple):
+class Blocks(NamedTuple):
     """Sets of nodes that fast edges tie together, so that alone they could hardly move."""
 
     labels: Integers
     """[levels, nodes]."""
     levels: Integers
     numbers: Integers
-    """With `levels`, the label of each clump."""
+    """With `levels`, the label of each block."""
     steps: Reals
 
 
@@ -87,48 +87,48 @@ class State(NamedTuple):
 
 
 @inline
-def _positive(doubts: Any, age: Any) -> Any:
-    return age if doubts is None else larger(age, 0)
+def _positive(latents: Any, age: Any) -> Any:
+    return age if latents is None else larger(age, 0)
 
 
 @inline
-def _earliest(doubts: Any, node: Any) -> float:
-    if doubts is None:
+def _earliest(latents: Any, node: Any) -> float:
+    if latents is None:
         return 0.0
-    return -np.inf if doubts.is_unknown[node] else 0.0
+    return -np.inf if latents.is_unknown[node] else 0.0
 
 
 @inline
-def _share(doubts: Any, share: int, is_older: Any, side: Any, child: int, child_side: Any) -> Any:
-    if doubts is not None:
-        is_older = is_older & (side == child_side - (child == doubts.protector))
+def _share(latents: Any, share: int, is_older: Any, side: Any, child: int, child_side: Any) -> Any:
+    if latents is not None:
+        is_older = is_older & (side == child_side - (child == latents.protector))
     return where(is_older, vector(share, np.int32), 0)
 
 
 @inline
-def _floor(doubts: Any, floors: Any, node: Any, side: Any) -> Any:
+def _floor(latents: Any, floors: Any, node: Any, side: Any) -> Any:
     infected = vector(floors[0, node], np.float32)
-    return infected if doubts is None else where(side > 0, floors[1, node], infected)
+    return infected if latents is None else where(side > 0, floors[1, node], infected)
 
 
 @inline
-def _weight(doubts: Any, floors: Any, node: Any, age: Any, side: Any, support: Any) -> Any:
+def _weight(latents: Any, floors: Any, node: Any, age: Any, side: Any, support: Any) -> Any:
     """A node that is not reached has a side and an age too, under a law that sums to 1."""
-    reached = larger(vector(support, np.float32), _floor(doubts, floors, node, side))
-    if doubts is None:
+    reached = larger(vector(support, np.float32), _floor(latents, floors, node, side))
+    if latents is None:
         return reached
-    return where(age > 0, reached, WHOLE / (1 + doubts.may_flip[node]))
+    return where(age > 0, reached, WHOLE / (1 + latents.may_flip[node]))
 
 
 @inline
-def _next_rate(doubts: Any, boundary: Any, youngest: Any) -> Any:
+def _next_rate(latents: Any, boundary: Any, youngest: Any) -> Any:
     """The factor that makes every size equally likely, and not every time."""
-    has_ended = youngest * doubts.last_rate > 0
-    return where(has_ended, doubts.last_rate, larger(boundary, doubts.least_rate))
+    has_ended = youngest * latents.last_rate > 0
+    return where(has_ended, latents.last_rate, larger(boundary, latents.least_rate))
 
 
 @routine
-def _recount(model: Any, doubts: Any, state: Any) -> tuple[Any, Any]:
+def _recount(model: Any, latents: Any, state: Any) -> tuple[Any, Any]:
     """Set each node's support. Gives the rate of the boundary, and the log density."""
     boundary, youngest = vector(0, np.float32), vector(np.inf, np.float32)
     height = vector(0, np.float64)
@@ -139,7 +139,7 @@ def _recount(model: Any, doubts: Any, state: Any) -> tuple[Any, Any]:
         for arc in arcs_from(model.starts, np.uintp(node)):
             at, rate = model.ends[arc] * LANES, model.rates[arc]
             other, other_side = load(state.ages, at), load(state.sides, at)
-            support += _share(doubts, model.gets[arc], other > age, other_side, node, side)
+            support += _share(latents, model.gets[arc], other > age, other_side, node, side)
             leaving += where(other > 0, 0, vector(rate, np.float32))
             cost += larger(age - larger(other, 0), 0) * rate
         store(state.support, node * LANES, support)
@@ -147,37 +147,37 @@ def _recount(model: Any, doubts: Any, state: Any) -> tuple[Any, Any]:
             boundary + where(age > 0, leaving, 0),
             smaller(youngest, larger(age, 0)),
         )
-        height += log(_weight(doubts, state.floors, node, age, side, support)) - cost
-        height = where(age > _earliest(doubts, node), height, -np.inf)
-    if doubts is not None:
-        height += log(_next_rate(doubts, boundary, youngest)) - youngest * doubts.last_rate
+        height += log(_weight(latents, state.floors, node, age, side, support)) - cost
+        height = where(age > _earliest(latents, node), height, -np.inf)
+    if latents is not None:
+        height += log(_next_rate(latents, boundary, youngest)) - youngest * latents.last_rate
     return boundary, height
 
 
 @routine
-def _shift(model: Any, doubts: Any, state: Any, clumps: Any, key: int) -> Any:
-    """Move the ages of one clump together. Gives the rate of the boundary."""
-    clump = int(fraction(key) * len(clumps.steps))
-    labels, label = clumps.labels[clumps.levels[clump]], clumps.numbers[clump]
+def _shift(model: Any, latents: Any, state: Any, blocks: Any, key: int) -> Any:
+    """Move the ages of one block together. Gives the rate of the boundary."""
+    block = int(fraction(key) * len(blocks.steps))
+    labels, label = blocks.labels[blocks.levels[block]], blocks.numbers[block]
     bits = scramble((vector(lanes(), np.int64) + 1) * GAMMA + key)
-    step = (uniform(vector(bits, np.int32)) - 0.5) * clumps.steps[clump]
-    _, before = _recount(model, doubts, state)
+    step = (uniform(vector(bits, np.int32)) - 0.5) * blocks.steps[block]
+    _, before = _recount(model, latents, state)
     for node in range(len(labels)):
         age = load(state.ages, node * LANES)
         store(state.scratch, node * LANES, age)
         store(state.ages, node * LANES, age + step * (labels[node] == label))
-    _, after = _recount(model, doubts, state)
+    _, after = _recount(model, latents, state)
     is_taken = after - before > log(uniform(vector(bits >> 32, np.int32)))
     for at in range(0, len(state.ages), LANES):
         store(state.ages, at, where(is_taken, load(state.ages, at), load(state.scratch, at)))
-    return _recount(model, doubts, state)[0]
+    return _recount(model, latents, state)[0]
 
 
 @routine
-def _sweep(model: Any, doubts: Any, state: Any, key: int, boundary: Any) -> Any:
+def _sweep(model: Any, latents: Any, state: Any, key: int, boundary: Any) -> Any:
     ages, sides, supports, floors = state.ages, state.sides, state.support, state.floors
     stream, before = (vector(lanes(), np.int64) + 1) * GAMMA + key, vector(np.inf, np.float32)
-    if doubts is not None:
+    if latents is not None:
         after = before
         for turn in range(len(model.turns) - 1, -1, -1):
             store(state.scratch, turn * LANES, after)
@@ -189,42 +189,42 @@ def _sweep(model: Any, doubts: Any, state: Any, key: int, boundary: Any) -> Any:
         low, high = vector(bits, np.int32), vector(bits >> 32, np.int32)
         age, side, heading = load(ages, here), load(sides, here), load(state.headings, here)
         new_age, new_side = age + heading * (uniform(low) + 0.5) * model.steps[own], side
-        if doubts is not None:
-            new_side = where((low & high) < 0, side ^ doubts.may_flip[own], side)
-        old, new = _positive(doubts, age), _positive(doubts, new_age)
+        if latents is not None:
+            new_side = where((low & high) < 0, side ^ latents.may_flip[own], side)
+        old, new = _positive(latents, age), _positive(latents, new_age)
 
         cost, ratio = (new - old) * model.outward[own], vector(1, np.float32)
         support, opened, kept = vector(0, np.int32), vector(model.outward[own], np.float32), 0
         for arc in arcs_from(model.starts, own):
             end, rate, gives = model.ends[arc], model.rates[arc], model.gives[arc]
             other, other_side = load(ages, end * LANES), load(sides, end * LANES)
-            level, had = _positive(doubts, other), load(supports, end * LANES)
+            level, had = _positive(latents, other), load(supports, end * LANES)
             cost += (absolute(new - level) - absolute(old - level)) * rate
             opened += where(other > 0, -rate, vector(rate, np.float32))
-            support += _share(doubts, model.gets[arc], other > new_age, other_side, node, new_side)
-            has = had + _share(doubts, gives, new_age > other, new_side, end, other_side)
-            has -= _share(doubts, gives, age > other, side, end, other_side)
-            ratio *= _weight(doubts, floors, np.uintp(end), other, other_side, has) / _weight(
-                doubts, floors, np.uintp(end), other, other_side, had
+            support += _share(latents, model.gets[arc], other > new_age, other_side, node, new_side)
+            has = had + _share(latents, gives, new_age > other, new_side, end, other_side)
+            has -= _share(latents, gives, age > other, side, end, other_side)
+            ratio *= _weight(latents, floors, np.uintp(end), other, other_side, has) / _weight(
+                latents, floors, np.uintp(end), other, other_side, had
             )
             store(state.proposed, kept, has)
             kept += LANES
         had = load(supports, here)
-        ratio *= _weight(doubts, floors, own, new_age, new_side, support) / _weight(
-            doubts, floors, own, age, side, had
+        ratio *= _weight(latents, floors, own, new_age, new_side, support) / _weight(
+            latents, floors, own, age, side, had
         )
 
         new_boundary = boundary
-        if doubts is not None:
+        if latents is not None:
             others = smaller(before, load(state.scratch, turn * LANES))
             least, new_least = smaller(old, others), smaller(new, others)
             new_boundary += where(new > 0, opened, 0) - where(old > 0, opened, 0)
             cost += ((new - new_age) - (old - age)) * model.strengths[own]
-            cost += (new_least - least) * doubts.last_rate
-            ratio *= _next_rate(doubts, new_boundary, new_least) / _next_rate(
-                doubts, boundary, least
+            cost += (new_least - least) * latents.last_rate
+            ratio *= _next_rate(latents, new_boundary, new_least) / _next_rate(
+                latents, boundary, least
             )
-        is_taken = (new_age > _earliest(doubts, own)) & (log(ratio / uniform(high)) > cost)
+        is_taken = (new_age > _earliest(latents, own)) & (log(ratio / uniform(high)) > cost)
         is_taken = is_taken & (ratio < _EXTREME) & (ratio > 1 / _EXTREME)
 
         store(ages, here, where(is_taken, new_age, age))
@@ -235,7 +235,7 @@ def _sweep(model: Any, doubts: Any, state: Any, key: int, boundary: Any) -> Any:
             at = model.ends[arc] * LANES
             store(supports, at, where(is_taken, load(state.proposed, kept), load(supports, at)))
             kept += LANES
-        if doubts is not None:
+        if latents is not None:
             store(sides, here, where(is_taken, new_side, side))
             boundary = where(is_taken, new_boundary, boundary)
             before = smaller(before, where(is_taken, new, old))
@@ -243,27 +243,27 @@ def _sweep(model: Any, doubts: Any, state: Any, key: int, boundary: Any) -> Any:
 
 
 @kernel
-def advance(model: Any, doubts: Any, clumps: Any, state: Any, key: int, tallies: Any) -> None:
+def advance(model: Any, latents: Any, blocks: Any, state: Any, key: int, tallies: Any) -> None:
     """A sweep for each row of `tallies` [sweeps, 4, chains].
 
     They are the last orphan; the part of the state's weight in which that is the source and no
     other node rests on its floor; and how many do, of those that may be the source and the rest.
     """
-    boundary, _ = _recount(model, doubts, state)
+    boundary, _ = _recount(model, latents, state)
     for sweep in range(len(tallies)):
-        if clumps is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
+        if blocks is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
             if sweep % 2:
-                boundary = _shift(model, doubts, state, clumps, scramble(key - sweep * GAMMA))
-        boundary = _sweep(model, doubts, state, scramble(key + sweep * GAMMA), boundary)
+                boundary = _shift(model, latents, state, blocks, scramble(key - sweep * GAMMA))
+        boundary = _sweep(model, latents, state, scramble(key + sweep * GAMMA), boundary)
         orphans = last = vector(0, np.int32)
         part, roots, strays = vector(1, np.float32), vector(0, np.float32), vector(0, np.float32)
         for node in range(len(model.turns)):
             support, side = load(state.support, node * LANES), load(state.sides, node * LANES)
             is_root = vector(model.is_root[node], np.float32)
             held = smaller(
-                vector(support, np.float32) / _floor(doubts, state.floors, node, side), 1
+                vector(support, np.float32) / _floor(latents, state.floors, node, side), 1
             )
-            if doubts is not None:
+            if latents is not None:
                 held = where(load(state.ages, node * LANES) > 0, held, 1)
                 is_root = where(side > 0, 0, is_root)
             orphans, last = where(held > 0, orphans, orphans + 1), where(held > 0, last, node)

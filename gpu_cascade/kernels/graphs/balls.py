@@ -12,13 +12,13 @@ from .arcs import Arcs, arcs_from, end_of, rate_of
 
 @kernel
 def _list_balls(
-    starts: Any, ends: Any, lengths: Any, first: int, radius: float, pairs: Any, room: Any
+    starts: Any, ends: Any, lengths: Any, first: int, radius: float, pairs: Any, workspace: Any
 ) -> tuple[int, int]:
     """Until another ball might not fit. Gives the next centre, and the number of pairs.
 
     A node waits in the queue again if a shorter way to it is found, which with hops none is.
     """
-    (gaps, is_waiting, queue), nodes, count = room, len(starts) - 1, 0
+    (gaps, is_waiting, queue), nodes, count = workspace, len(starts) - 1, 0
     for centre in range(first, nodes):
         if count + nodes >= pairs.shape[1]:
             return centre, count
@@ -43,9 +43,13 @@ def _list_balls(
 
 def pairs_within(arcs: Arcs, radius: float, most: int) -> Iterator[Integers]:
     """Blocks [2, pairs] of about `most`. The arcs' rates are their lengths."""
-    room = np.full(arcs.nodes, np.inf), np.zeros(arcs.nodes, bool), np.empty(arcs.nodes + 1, int)
+    workspace = (
+        np.full(arcs.nodes, np.inf),
+        np.zeros(arcs.nodes, bool),
+        np.empty(arcs.nodes + 1, int),
+    )
     centre = 0
     while centre < arcs.nodes:
         pairs = np.empty((2, most + arcs.nodes + 1), np.int64)
-        centre, count = _list_balls(*arcs, centre, float(radius), pairs, room)
+        centre, count = _list_balls(*arcs, centre, float(radius), pairs, workspace)
         yield pairs[:, :count]

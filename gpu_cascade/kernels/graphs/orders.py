@@ -32,9 +32,9 @@ def _score(
     strengths: Any,
     roots: Any,
     scores: Any,
-    room: Any,
+    workspace: Any,
 ) -> None:
-    (place, order, parents, entries, sizes), nodes = room, len(strengths)
+    (place, order, parents, entries, sizes), nodes = workspace, len(strengths)
     for number in range(first, last):
         for node in range(nodes):
             place[node], sizes[node] = nodes, 1
@@ -70,8 +70,10 @@ def breadth_first_scores(
     """
     scores, work = np.empty((2, len(roots))), 4 * len(roots) * len(arcs.ends)
 
-    def new_room() -> Any:
+    def new_workspace() -> Any:
         return tuple(np.empty((5, arcs.nodes + 1), np.uint32))
 
-    share(len(roots), work, _score, *arcs, carries, strengths, roots, scores, room=new_room)
+    share(
+        len(roots), work, _score, *arcs, carries, strengths, roots, scores, workspace=new_workspace
+    )
     return scores

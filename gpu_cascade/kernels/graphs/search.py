@@ -102,9 +102,9 @@ def median(arcs: Arcs, nodes: Integers, probs: Reals) -> int:
 
 
 @kernel
-def _flood(first: int, last: int, starts: Any, ends: Any, offset: int, room: Any) -> None:
+def _flood(first: int, last: int, starts: Any, ends: Any, offset: int, workspace: Any) -> None:
     """Hops are symmetric, so what reaches a node tells that node's own distances."""
-    before, after, farthest, total = room
+    before, after, farthest, total = workspace
     nodes = len(total)
     for batch in range(offset + first, offset + last):
         for node in range(nodes):
@@ -131,14 +131,14 @@ def hop_profile(arcs: Arcs, report: Callable[[int], None]) -> tuple[Integers, In
     batches, work = -(-arcs.nodes // ABREAST), LANES * (arcs.nodes + len(arcs.ends))
     rooms: list[Any] = []
 
-    def new_room() -> Any:
+    def new_workspace() -> Any:
         fields = np.empty((2, arcs.nodes * LANES), np.int32)
-        rooms.append(room := (*fields, np.zeros_like(farthest), np.zeros(arcs.nodes)))
-        return room
+        rooms.append(workspace := (*fields, np.zeros_like(farthest), np.zeros(arcs.nodes)))
+        return workspace
 
     for first in range(0, batches, step := max(2**26 // work, 2)):
         count = min(step, batches - first)
-        share(count, count * work, _flood, *arcs[:2], first, room=new_room)
+        share(count, count * work, _flood, *arcs[:2], first, workspace=new_workspace)
         while rooms:
             *_, own_farthest, own_total = rooms.pop()
             farthest, total = np.maximum(farthest, own_farthest), total + own_total.astype(int)

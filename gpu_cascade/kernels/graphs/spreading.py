@@ -46,9 +46,12 @@ class _Bags(NamedTuple):
 def _bags(rates: Reals) -> _Bags:
     chances, powers = np.frexp(rates)
     highest = powers.max(initial=-(2**10))
-    room = np.bincount(highest - powers) + 1
+    workspace = np.bincount(highest - powers) + 1
     return _Bags(
-        2.0 ** (highest - np.arange(len(room))), room.cumsum() - room, highest - powers, chances
+        2.0 ** (highest - np.arange(len(workspace))),
+        workspace.cumsum() - workspace,
+        highest - powers,
+        chances,
     )
 
 
@@ -91,10 +94,10 @@ def _spread(
     plans: Any,
     active: bool,
     runs: Any,
-    room: Any,
+    workspace: Any,
 ) -> int:
     """An entry of the frontier is the node that it leaves, then its end or, with bags, its arc."""
-    (state, frontier, lengths, boundaries), size = room, runs.order.shape[1]
+    (state, frontier, lengths, boundaries), size = workspace, runs.order.shape[1]
     for run in range(first, last):
         key, source, protector = plans[0, run], plans[1, run], plans[2, run]
         stream, count, length, boundary, now = key, 0, 0, 0, 0.0
@@ -162,10 +165,12 @@ def spread(arcs: Arcs, plans: Integers, size: int, active: bool) -> tuple[Runs, 
     shape, bags = (plans.shape[1], size), None if arcs.rates is None else _bags(arcs.rates)
     runs = Runs(*(np.empty(shape, kind) for kind in (np.int32, np.int32, float, bool)))
 
-    def new_room() -> Any:
+    def new_workspace() -> Any:
         lengths = np.empty(1 if bags is None else len(bags.firsts), np.int64)
         frontier = np.empty(len(arcs.ends) + len(lengths), np.int64)
         return np.zeros(arcs.nodes, np.uint8), frontier, lengths, np.ones(size + LANES, np.float32)
 
     arguments = *arcs[:2], bags, plans, active, runs
-    return runs, min(share(shape[0], 8 * runs.order.size, _spread, *arguments, room=new_room))
+    return runs, min(
+        share(shape[0], 8 * runs.order.size, _spread, *arguments, workspace=new_workspace)
+    )

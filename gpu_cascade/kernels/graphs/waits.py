@@ -27,28 +27,30 @@ def _joined(model: Any, is_in: Any, node: int) -> float:
 
 @routine
 def _resize(
-    model: Any, doubts: Any, state: Any, chain: int, key: int, count: int, room: Any
+    model: Any, latents: Any, state: Any, chain: int, key: int, count: int, workspace: Any
 ) -> int:
     """Add an unknown node to the end of the order, or take one off, with the times summed out.
 
     The last wait may be far longer than any step of an age. Gives the new number of nodes.
     """
-    order, is_in, boundaries = room
-    for _ in range(_RESIZES * len(doubts.unknown)):
+    order, is_in, boundaries = workspace
+    for _ in range(_RESIZES * len(latents.unknown)):
         key += 4 * GAMMA
-        pick = int(fraction(key) * 2 * len(doubts.unknown))
+        pick = int(fraction(key) * 2 * len(latents.unknown))
         adds = pick % 2 == 1
-        node, before = (doubts.unknown[pick // 2], count) if adds else (order[count - 1], count - 1)
-        if is_in[node] == adds or not doubts.is_unknown[node] or before == 0:
+        node, before = (
+            (latents.unknown[pick // 2], count) if adds else (order[count - 1], count - 1)
+        )
+        if is_in[node] == adds or not latents.is_unknown[node] or before == 0:
             continue
         at, support = node * LANES + chain, 0
-        side = state.sides[at] ^ (adds & doubts.may_flip[node] & (fraction(key + GAMMA) < 0.5))
+        side = state.sides[at] ^ (adds & latents.may_flip[node] & (fraction(key + GAMMA) < 0.5))
         for arc in arcs_from(model.starts, np.uintp(node)):
             end = model.ends[arc]
-            is_parent = state.sides[end * LANES + chain] == side - (node == doubts.protector)
+            is_parent = state.sides[end * LANES + chain] == side - (node == latents.protector)
             support += model.gets[arc] * (is_in[end] & is_parent)
         weight = max(support, state.floors[side, node]) / WHOLE * model.strengths[node]
-        ways = len(doubts.unknown) * (1 + doubts.may_flip[node])
+        ways = len(latents.unknown) * (1 + latents.may_flip[node])
         odds, luck = weight * ways / boundaries[before - 1], fraction(key + 2 * GAMMA)
         if adds and luck < odds:
             order[count], state.sides[at] = node, side
@@ -57,13 +59,13 @@ def _resize(
         elif not adds and luck * odds < 1:
             is_in[node], count = False, count - 1
             state.ages[at] = scalar_log(fraction(key + 3 * GAMMA)) / model.strengths[node]
-            state.sides[at] ^= doubts.may_flip[node] & (fraction(key + GAMMA) < 0.5)
+            state.sides[at] ^= latents.may_flip[node] & (fraction(key + GAMMA) < 0.5)
     return count
 
 
 @kernel
 def redraw_waits(
-    model: Any, doubts: Any, state: Any, orders: Any, key: int, is_in: Any, boundaries: Any
+    model: Any, latents: Any, state: Any, orders: Any, key: int, is_in: Any, boundaries: Any
 ) -> None:
     """Given each chain's order, oldest first, the waits between arrivals are independent."""
     for chain, order in enumerate(orders):
@@ -73,11 +75,11 @@ def redraw_waits(
         while count < len(order) and state.ages[order[count] * LANES + chain] > 0:
             boundaries[count] = boundary = boundary + _joined(model, is_in, order[count])
             count += 1
-        if doubts is not None:
-            room = order, is_in, boundaries
-            count = _resize(model, doubts, state, chain, scramble(key + chain), count, room)
-            if count == len(order) and doubts.last_rate:
-                boundaries[count - 1] = doubts.last_rate
+        if latents is not None:
+            workspace = order, is_in, boundaries
+            count = _resize(model, latents, state, chain, scramble(key + chain), count, workspace)
+            if count == len(order) and latents.last_rate:
+                boundaries[count - 1] = latents.last_rate
         age = np.float32(0)
         for place in range(count - 1, -1, -1):  # rounding must not make two ages equal
             key += GAMMA

@@ -5,7 +5,7 @@ from math import isfinite, prod
 import torch
 from torch import Tensor
 
-from ..digits import outlier_threshold
+from ..fixed_point import outlier_threshold
 from ..modes import is_bare
 from ..regions import Region
 from ..specs import (
@@ -25,12 +25,12 @@ from .trees import last_holders, path_sums, subtree_sizes
 from .weights import (
     exact_ratios,
     expectation,
+    log_likelihood_ratios,
     marginals,
     moments,
     moments_of_masses,
+    quick_ratios,
     times_slopes,
-    weigh,
-    weigh_quickly,
 )
 
 __all__ = [
@@ -41,6 +41,7 @@ __all__ = [
     "draw",
     "expectation",
     "last_holders",
+    "log_likelihood_ratios",
     "marginals",
     "moments",
     "path_sums",
@@ -50,7 +51,6 @@ __all__ = [
     "tree_trials",
     "trials",
     "update",
-    "weigh",
 ]
 
 trials: None = None
@@ -71,18 +71,19 @@ def update(
         return None
     cells, discrete = Region.whole(balls.shape), quadratic.domain != Domain.REAL
     readings = frames.reshape(-1, cells.size)
-    ratios, bound = weigh_quickly(readings, quadratic)
+    ratios, bound = quick_ratios(readings, quadratic)
     if not isfinite(bound):
         return None
     if bound > min(LARGEST_FLOAT32_RATIO, outlier_threshold(frames.device)):
         return Evidence(Fields(exact_ratios(readings, quadratic), cells), bound, discrete)
     evidence = Evidence(Fields(ratios, cells), bound, discrete)
     values = accumulate(weights, table, evidence, balls, frames.dtype)
-    values -= (peak := values.amax(1, keepdim=True))  # in place, which spares a wide copy
+    peak = values.amax(1, keepdim=True)
     if not summarises:
-        return values, peak.zero_()
-    masses = Fields(values.to(frames.dtype, copy=True).exp_(), weights.region)
-    return values, moments_of_masses(masses, peak.zero_()[:, 0], torch.sum)
+        return values, peak
+    masses = values.sub_(peak).to(frames.dtype, copy=True).exp_()  # in place, to spare a wide copy
+    table = moments_of_masses(Fields(masses, weights.region), peak[:, 0], torch.sum)
+    return values.add_(peak), table
 
 
 def advance(

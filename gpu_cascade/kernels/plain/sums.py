@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...tensors import send, widest_float
-from ..digits import FAINTEST, finest, tracking_error
+from ..fixed_point import FAINTEST, finest, tracking_error
 from ..limits import require_memory
 from ..modes import is_bare
 from ..regions import SMALL, Region, box_shape, box_slices, pick_cells

@@ -34,8 +34,8 @@ def ordered_cumsum(values: Tensor) -> Tensor:
     return values
 
 
-def weigh_quickly(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
-    """`weigh` in place and in the readings' type, with infinity as the bound if any is bad.
+def quick_ratios(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+    """`log_likelihood_ratios` in place and in the readings' type, with infinity as the bound if any is bad.
 
     Discrete readings are weighed in the widest float, since sums of their ratios must tie.
     """
@@ -64,7 +64,7 @@ def exact_ratios(readings: Tensor, quadratic: Quadratic) -> Tensor:
     return ratios.masked_fill(invalid, inf).masked_fill(missing, 0)
 
 
-def weigh(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
+def log_likelihood_ratios(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
     ratios = exact_ratios(readings, quadratic)
     return ratios, ratios.detach().abs().max().item()
 

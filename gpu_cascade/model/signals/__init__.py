@@ -6,7 +6,7 @@ from ...errors import InputError
 from .base import LogRatio, Signal
 from .distributions import Distributions
 from .families import Bernoulli, Gaussian, Parametric, Poisson
-from .ratios import BadReading, log_ratios
+from .ratios import BadReading, Statistic, log_ratios
 
 __all__ = [
     "BadReading",
@@ -18,6 +18,7 @@ __all__ = [
     "Poisson",
     "Signal",
     "SignalLike",
+    "Statistic",
     "as_signal",
     "log_ratios",
 ]

@@ -1,6 +1,7 @@
 """The log-likelihood ratios of a frame, or the reason that it has none."""
 
 from math import isfinite
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -27,16 +28,20 @@ class BadReading(InputError):
         return f"the reading {self.value} at index {self.place} {self.cause}"
 
 
+class Statistic(NamedTuple):
+    """Some readings, and the values of which their log-likelihood ratios are a quadratic."""
+
+    readings: Tensor
+    values: Tensor
+    quadratic: Quadratic
+
+
 def log_ratios(
-    signal: Signal,
-    readings: Tensor,
-    statistic: Tensor,
-    quadratic: Quadratic,
-    sites: int,
-    kernels: Kernels,
+    signal: Signal, seen: Statistic, sites: int, chosen: Kernels
 ) -> tuple[Tensor, float]:
-    """The quadratic of the readings' statistic, [fields, sites], and its largest magnitude."""
-    ratios, bound = kernels.weigh(statistic.reshape(-1, sites), quadratic)
+    """The ratios [fields, sites], and their largest magnitude."""
+    readings, statistic, quadratic = seen
+    ratios, bound = chosen.log_likelihood_ratios(statistic.reshape(-1, sites), quadratic)
     if isfinite(bound):
         return ratios, bound
     signal.check()

@@ -1,7 +1,7 @@
 """When a frame is read, and how far the cascade has spread by then."""
 
 from math import floor
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from .space import Space
@@ -16,9 +16,9 @@ class Clock(NamedTuple):
     """When a frame was read, how far the cascade had come by then, and by the frame before."""
 
     time: float
-    radius: Any
+    radius: float
     """A whole number, on a lattice."""
-    previous_radius: Any
+    previous_radius: float
 
     def tick(self, space: "Space", speed: float, time: float | None = None) -> "Clock":
         """The clock at the next frame, which by default comes one unit of time later."""

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError, whole_number
+from ...kernels import convolve
 from ...kernels.limits import require_memory
-from ...kernels.plain.spectra import convolve
 from ...kernels.regions import Region
 from ...kernels.specs import Balls
 from ...tensors import Array, as_tensor

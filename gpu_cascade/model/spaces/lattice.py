@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 from math import comb, factorial, prod
 from operator import add
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ...errors import InputError, real_number, whole_number
+from ...kernels import Backend, distances, is_bare
 from ...kernels.limits import require_memory
-from ...kernels.plain.noise import distances
-from ...kernels.regions import Region
+from ...kernels.regions import SMALL, Region
 from ...kernels.specs import Balls
-from ...tensors import as_tensor, broadcasts
+from ...tensors import Integers, as_tensor, broadcasts
+from . import shells
 from .clock import radius_at
 from .space import Site, Space
 
@@ -55,13 +55,22 @@ class Lattice(Space):
     def radius_at(self, time: float, speed: float) -> int:
         return radius_at(time, speed)
 
-    def is_covered(self, radius: int) -> bool:
+    def is_covered(self, radius: float) -> bool:
         return radius >= self.diameter
 
-    def balls(self, cells: Region, centres: Region, radius: int) -> Balls:
-        return Balls.between(cells, centres, self.periods, radius)
+    def balls(self, cells: Region, centres: Region, radius: float) -> Balls:
+        return Balls.between(cells, centres, self.periods, int(radius))
 
-    def reached(self, sources: NDArray[Any], times: NDArray[Any]) -> NDArray[Any]:
+    def shell(
+        self, region: Region, inner: float, outer: float, device: torch.device, backend: Backend
+    ) -> shells.Shell:
+        count = shells.cached_count if region.size <= SMALL and is_bare() else shells.count
+        return count(self, region, int(inner), int(outer), device, backend)
+
+    def as_radius(self, name: str, value: object) -> int:
+        return whole_number(name, value, least=-1)
+
+    def reached(self, sources: Integers, times: Integers) -> Integers:
         """Only the balls that a border cuts need counting one by one."""
         radii = np.minimum(times, self.diameter)
         counts = np.array([self.ball_size(t) for t in range(radii.max() + 1)])[radii]
@@ -86,7 +95,7 @@ class Lattice(Space):
         found = distances(tuple(map(range, self.shape)), flat, self.periods)
         return found.reshape(*sites.shape[:-1], *self.shape)
 
-    def ball(self, centre: Site, radius: int) -> Tensor:
+    def ball(self, centre: Site, radius: float) -> Tensor:
         """The mask of the sites within `radius` of each centre: [*batch, *shape]."""
         return self.distance(centre) <= min(whole_number("radius", radius), self.diameter)
 
@@ -102,7 +111,7 @@ class Lattice(Space):
     def ball_size(self, radius: int) -> int: ...
     @overload
     def ball_size(self, radius: int | Tensor, centre: Site) -> Tensor: ...
-    def ball_size(self, radius: Any, centre: Site | None = None) -> Any:
+    def ball_size(self, radius: int | Tensor, centre: Site | None = None) -> int | Tensor:
         """|N(t)|, the number of sites within distance t.
 
         Without a centre, borders are ignored, as on the paper's infinite lattice.
@@ -113,7 +122,7 @@ class Lattice(Space):
     def boundary_size(self, radius: int) -> int: ...
     @overload
     def boundary_size(self, radius: int | Tensor, centre: Site) -> Tensor: ...
-    def boundary_size(self, radius: Any, centre: Site | None = None) -> Any:
+    def boundary_size(self, radius: int | Tensor, centre: Site | None = None) -> int | Tensor:
         """|∂N(t)|, the number of sites at distance exactly t."""
         return self._count(radius, centre, 0) - self._count(radius, centre, 0, less=1)
 
@@ -121,7 +130,7 @@ class Lattice(Space):
     def growth(self, radius: int) -> int: ...
     @overload
     def growth(self, radius: int | Tensor, centre: Site) -> Tensor: ...
-    def growth(self, radius: Any, centre: Site | None = None) -> Any:
+    def growth(self, radius: int | Tensor, centre: Site | None = None) -> int | Tensor:
         """h(t) = |N(0)| + ... + |N(t)|, the number of affected readings up to time t."""
         return self._count(radius, centre, 1)
 
@@ -133,7 +142,9 @@ class Lattice(Space):
         time = bisect_left(range(limit), readings, key=self.growth)
         return max(time - (self.growth(time) - readings) / self.ball_size(time), 0.0)
 
-    def _count(self, radius: Any, centre: Site | None, sums: int, less: int = 0) -> Any:
+    def _count(
+        self, radius: int | Tensor, centre: Site | None, sums: int, less: int = 0
+    ) -> int | Tensor:
         """|N(radius - less)|, summed over the radius `sums` times.
 
         An axis with room for a steps back and b forth has the generating function

@@ -1,21 +1,22 @@
 """Spaces that are known only by the distance between each pair of sites."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from math import ceil
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ...errors import real_number
-from ...kernels import pick
+from ...kernels import Backend, pick
 from ...kernels.limits import free_memory, require_memory
 from ...kernels.regions import Region
 from ...kernels.specs import Fields, Kernels, raster_strides
-from ...tensors import CPU, send, to_widest, widest_float
+from ...tensors import CPU, Integers, send, to_widest, widest_float
+from .shells import Shell
 from .space import Site, Space
 
 if TYPE_CHECKING:
@@ -31,10 +32,8 @@ _NO_MASS = 1e-15
 class MetricSpace(Space):
     periodic = False
     metric: "Metric"
-    names: Sequence[Hashable] | None = None
-    """Of the sites, in order."""
 
-    def __init__(self, shape: tuple[int, ...], arrays: Iterable[Any]) -> None:
+    def __init__(self, shape: tuple[int, ...], arrays: Iterable[ArrayLike]) -> None:
         self.shape, self._arrays = shape, arrays
         self._sizes: dict[float, Tensor] = {}
         self._kept: dict[tuple[int | None, torch.device], Tensor] = {}
@@ -42,7 +41,7 @@ class MetricSpace(Space):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.size:,} sites)"
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         content = b"".join(np.asarray(array, "<f8").tobytes() for array in self._arrays)
         return super().settings() | {
             "geometry": f"{type(self).__name__} {sha256(content).hexdigest()[:16]}"
@@ -86,13 +85,26 @@ class MetricSpace(Space):
             self._sizes[radius] = sums.round().long().view(self.shape)
         return self._sizes[radius]
 
-    def reached(self, sources: NDArray[Any], times: NDArray[Any]) -> NDArray[Any]:
+    def shell(
+        self, region: Region, inner: float, outer: float, device: torch.device, backend: Backend
+    ) -> Shell:
+        sizes = region.take((self.ball_sizes(outer) - self.ball_sizes(inner))[None].to(device))[0]
+        least, most = sizes.aminmax()
+        return Shell(least, most, most - sizes)
+
+    def reached(self, sources: Integers, times: Integers) -> Integers:
         distinct, rows = np.unique(times, return_inverse=True)
         fields = np.stack([self.ball_sizes(self.radius_at(time, 1)) for time in distinct.tolist()])
         return fields[rows, *sources.T]
 
     def ball_sums(
-        self, fields: Fields, centres: Region, radius: Any, kernels: Kernels, **precision: Any
+        self,
+        fields: Fields,
+        centres: Region,
+        radius: float,
+        kernels: Kernels,
+        whole_up_to: float | None = None,
+        rough: bool = False,
     ) -> Tensor:
         if self.size**2 <= _BLOCK:
             sums = kernels.sums_within(

@@ -1,19 +1,20 @@
 """What every space of sites has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar, Literal, cast
+from typing import ClassVar, Literal, cast
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from ...errors import InputError
+from ...errors import InputError, real_number
+from ...kernels import Backend
 from ...kernels.regions import Region
 from ...kernels.specs import Balls, Fields, Kernels
-from ...tensors import as_tensor
+from ...tensors import Integers, as_tensor
+from .shells import Shell
 
 Site = Sequence[int] | Tensor
 """The index of one site, [ndim], or of a batch of sites, [*batch, ndim]."""
@@ -27,6 +28,8 @@ class Space(ABC):
 
     shape: tuple[int, ...]
     periodic: bool
+    names: Sequence[Hashable] | None = None
+    """The names of the sites in order, if they have any."""
     objective: ClassVar[Objective] = "squared"
     """The loss that is meant where none is named."""
 
@@ -50,11 +53,11 @@ class Space(ABC):
         """A radius from which no ball grows."""
 
     @abstractmethod
-    def radius_at(self, time: float, speed: float) -> Any:
+    def radius_at(self, time: float, speed: float) -> float:
         """How far a front has come."""
 
     @abstractmethod
-    def ball(self, centre: Site, radius: Any) -> Tensor:
+    def ball(self, centre: Site, radius: float) -> Tensor:
         """The mask of the sites within `radius` of each centre: [*batch, *shape]."""
 
     @abstractmethod
@@ -62,18 +65,28 @@ class Space(ABC):
         """The two losses of estimates [trials, ndim]."""
 
     @abstractmethod
-    def reached(self, sources: NDArray[Any], times: NDArray[Any]) -> NDArray[Any]:
+    def reached(self, sources: Integers, times: Integers) -> Integers:
         """|N(time)| at speed 1, for each of the sources [trials, ndim]."""
 
-    def settings(self) -> dict[str, Any]:
+    @abstractmethod
+    def shell(
+        self, region: Region, inner: float, outer: float, device: torch.device, backend: Backend
+    ) -> Shell:
+        """Count the sites at a distance above `inner` and up to `outer` from each of a region's."""
+
+    def as_radius(self, name: str, value: object) -> float:
+        """A saved radius, provided that a front can have it."""
+        return real_number(name, value)
+
+    def settings(self) -> dict[str, object]:
         """What tells this space from others, in a saved state."""
         return {"shape": self.shape, "periodic": self.periodic}
 
-    def is_covered(self, radius: Any) -> bool:
+    def is_covered(self, radius: float) -> bool:
         """Whether every ball is known to be the whole space."""
         return False
 
-    def balls(self, cells: Region, centres: Region, radius: Any) -> Balls | None:
+    def balls(self, cells: Region, centres: Region, radius: float) -> Balls | None:
         """Those around the cells of one region, within another, if the sites form a grid."""
         return None
 
@@ -83,18 +96,24 @@ class Space(ABC):
             cells = cells.widen(self.shape, self.periodic)
         return cells
 
-    def whole_ball_sums(self, fields: Tensor, radius: Any, kernels: Kernels) -> Tensor:
+    def whole_ball_sums(self, fields: Tensor, radius: float, kernels: Kernels) -> Tensor:
         """[fields, sites] -> the same."""
         whole = Region.whole(self.shape)
         return self.ball_sums(Fields(fields, whole), whole, radius, kernels, rough=True)
 
     def ball_sums(
-        self, fields: Fields, centres: Region, radius: Any, kernels: Kernels, **precision: Any
+        self,
+        fields: Fields,
+        centres: Region,
+        radius: float,
+        kernels: Kernels,
+        whole_up_to: float | None = None,
+        rough: bool = False,
     ) -> Tensor:
-        """Packed on the centres. `precision` is as for `Kernels.ball_sum`."""
+        """Packed on the centres. The last arguments are as for `Kernels.ball_sum`."""
         values, cells = fields
         balls = cast(Balls, self.balls(cells, centres, radius))
-        return centres.pack(kernels.ball_sum(cells.unpack(values, 0), balls, **precision))
+        return centres.pack(kernels.ball_sum(cells.unpack(values, 0), balls, whole_up_to, rough))
 
     def sites(self, coordinates: Site) -> Tensor:
         """Coordinates as int64 [*batch, ndim], provided that they are sites of this space."""
@@ -117,7 +136,7 @@ class Space(ABC):
         return torch.Size(shape[: -len(wanted)])
 
 
-def as_space(space: Any) -> Space:
+def as_space(space: object) -> Space:
     if not isinstance(space, Space):
         raise InputError(
             "space must be a Lattice, such as Lattice((64, 64)), or a RoundLattice, Sites or "

@@ -34,7 +34,7 @@ Supports must span it in fixed point, and with unknown nodes the boundary's rate
 
 _STEP = 1.25  # times a node's mean wait
 _SPARE_ROOTS, _STRAYS = 0.35, 0.05  # the mean counts that tuning aims at
-_LEVEL = 3  # the ratio of the least rates within clumps, from one level to the next
+_LEVEL = 3  # the ratio of the least rates within blocks, from one level to the next
 _LIGHTEST = 1e-18  # of a floor
 
 
@@ -68,12 +68,12 @@ class Target:
             np.random.default_rng(0).permutation(len(snapshot)),  # neighbours would wait in line
         )
         last_rate = 0.0 if outward.any() else float(strengths.mean())
-        self.doubts, guard = None, snapshot.is_protector
+        self.latents, guard = None, snapshot.is_protector
         if last_rate or snapshot.unknown.any():
             may_flip = snapshot.unknown & ~guard & guard.any()
             protector = int(guard.argmax()) if guard.any() else -1
             least = float(min(rates.min(), outward[outward > 0].min(initial=np.inf)))
-            self.doubts = ages.Doubts(
+            self.latents = ages.LatentStates(
                 np.flatnonzero(snapshot.unknown),
                 snapshot.unknown,
                 may_flip,
@@ -81,7 +81,7 @@ class Target:
                 last_rate,
                 least,
             )
-        self.clumps = _clumps(self.model)
+        self.blocks = _blocks(self.model)
         self.first_sides = sides = _first_sides(snapshot)
         self._first_ways = arcs.only(sides[arcs.origins] == (sides - guard)[arcs.ends])
         self.first_odds = prior * (sides == 0) if prior[sides == 0].any() else snapshot.infected
@@ -96,7 +96,7 @@ class Target:
         return ages
 
 
-def _clumps(model: ages.Model) -> ages.Clumps | None:
+def _blocks(model: ages.Model) -> ages.Blocks | None:
     """The components of ever faster edges that have much less rate outwards than their nodes."""
     arcs, labels, found = Arcs(model.starts, model.ends, None), list[Integers](), []
     origins, threshold = arcs.origins, model.rates.min() * _LEVEL
@@ -110,7 +110,7 @@ def _clumps(model: ages.Model) -> ages.Clumps | None:
         labels.append(parts)
         threshold *= _LEVEL
     return (
-        ages.Clumps(np.array(labels), *map(np.array, zip(*found, strict=True))) if found else None
+        ages.Blocks(np.array(labels), *map(np.array, zip(*found, strict=True))) if found else None
     )
 
 
@@ -175,9 +175,9 @@ class Chains:
         weights = np.where(target.model.is_root, root * target.prior, strays), strays
         self._state.floors[:] = weights / target.model.strengths * WHOLE
         orders = np.argsort(-self._ages.T.copy())
-        room = np.empty(len(strays), bool), np.empty(len(strays))
-        redraw_waits(target.model, target.doubts, self._state, orders, self._key(), *room)
-        ages.advance(target.model, target.doubts, target.clumps, self._state, self._key(), tallies)
+        workspace = np.empty(len(strays), bool), np.empty(len(strays))
+        redraw_waits(target.model, target.latents, self._state, orders, self._key(), *workspace)
+        ages.advance(target.model, target.latents, target.blocks, self._state, self._key(), tallies)
 
         sources, parts, roots, others = tallies.transpose(1, 0, 2)
         self._tune(roots, others)

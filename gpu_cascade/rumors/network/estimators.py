@@ -54,9 +54,9 @@ def locate(
     """
     graph = as_graph(graph)
     snapshots = [read_snapshot(graph, infected, protected, unknown, protector)]
-    belief = _prior(graph, snapshots, distance, form, prior)
+    before = _prior(graph, snapshots, distance, form, prior)
     method = one_of("method", method, Method)
-    return estimate(snapshots, belief, method, sampling, seed_key(seed), progress)
+    return estimate(snapshots, before, method, sampling, seed_key(seed), progress)
 
 
 def pool(
@@ -85,8 +85,8 @@ def pool(
         seen.append(read_snapshot(graph, **{**_STATES, **states}))
     if not seen:
         raise InputError("there is no snapshot to pool")
-    belief = _prior(graph, seen, distance, form, prior)
-    return estimate(seen, belief, "posterior", sampling, seed_key(seed), progress)
+    before = _prior(graph, seen, distance, form, prior)
+    return estimate(seen, before, "posterior", sampling, seed_key(seed), progress)
 
 
 def _prior(

@@ -1,15 +1,17 @@
 """How many sites lie between two distances from each candidate source."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..kernels import Backend, is_bare, pick
-from ..kernels.regions import SMALL, Region, box_shape, relative_box
-from ..kernels.specs import Balls
-from ..model.spaces.lattice import Lattice
+from ...kernels import Backend, pick
+from ...kernels.regions import Region, box_shape, relative_box
+from ...kernels.specs import Balls
+
+if TYPE_CHECKING:
+    from .lattice import Lattice
 
 
 class Shell(NamedTuple):
@@ -23,16 +25,8 @@ class Shell(NamedTuple):
     shortfall: Tensor | None = None
 
 
-def shell(
-    space: Lattice, region: Region, inner: int, outer: int, device: torch.device, backend: Backend
-) -> Shell:
-    """Count the sites at a distance above `inner` and up to `outer` from each cell of a region."""
-    count = _cached_count if region.size <= SMALL and is_bare() else _count
-    return count(space, region, inner, outer, device, backend)
-
-
-def _count(
-    space: Lattice, region: Region, inner: int, outer: int, device: torch.device, backend: Backend
+def count(
+    space: "Lattice", region: Region, inner: int, outer: int, device: torch.device, backend: Backend
 ) -> Shell:
     with torch.inference_mode(False):  # autograd may want a cached result later
         within, before = (_ball_sizes(space, region, r, device, backend) for r in (outer, inner))
@@ -43,11 +37,11 @@ def _count(
         return Shell(least, most, most - sizes)
 
 
-_cached_count = lru_cache(maxsize=128)(_count)
+cached_count = lru_cache(maxsize=128)(count)
 
 
 def _ball_sizes(
-    space: Lattice, region: Region, radius: int, device: torch.device, backend: Backend
+    space: "Lattice", region: Region, radius: int, device: torch.device, backend: Backend
 ) -> Tensor | int:
     """|N(radius)| around each cell of a region, or one number if no border cuts any ball."""
     if not 0 <= radius < space.diameter:

@@ -1,0 +1,36 @@
+from . import network as network
+from . import stopping as stopping
+from . import tree as tree
+from .errors import BackendWarning as BackendWarning
+from .errors import DirectedWarning as DirectedWarning
+from .errors import HorizonWarning as HorizonWarning
+from .errors import InputError as InputError
+from .intervals import Answer as Answer
+from .model.balls import ball_sum as ball_sum
+from .model.cascade import Cascade as Cascade
+from .model.signals import Bernoulli as Bernoulli
+from .model.signals import Distributions as Distributions
+from .model.signals import Gaussian as Gaussian
+from .model.signals import LogRatio as LogRatio
+from .model.signals import Poisson as Poisson
+from .model.spaces.irregular import Network as Network
+from .model.spaces.irregular import RoundLattice as RoundLattice
+from .model.spaces.irregular import Sites as Sites
+from .model.spaces.lattice import Lattice as Lattice
+from .outbreaks.answers import Outbreak as Outbreak
+from .outbreaks.recorded import locate as locate
+from .rumors.laws import Empirical as Empirical
+from .rumors.laws import Geometric as Geometric
+from .rumors.laws import TruncatedPoisson as TruncatedPoisson
+from .rumors.laws import Uniform as Uniform
+from .rumors.laws import Zipf as Zipf
+from .simulation.sweeps import sweep as sweep
+from .stopping.certificate import certify as certify
+from .stopping.fitting import fit_optimal as fit_optimal
+from .stopping.montecarlo import compare as compare
+from .stopping.montecarlo import monte_carlo as monte_carlo
+from .stopping.results import Trials as Trials
+from .tracking.posterior import Posterior as Posterior
+from .tracking.tracker import SourceTracker as SourceTracker
+
+__version__: str
