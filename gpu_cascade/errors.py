@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from math import inf
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
+
+Choice = TypeVar("Choice")
 
 
 class InputError(ValueError):
@@ -22,29 +24,28 @@ class DirectedWarning(UserWarning):
     """A directed graph was taken as undirected."""
 
 
-def one_of(name: str, value: Any, choices: Any) -> Any:
+def one_of(name: str, value: Choice, choices: Any) -> Choice:
     """`value`, provided that it is among the choices, which are a `Literal` type."""
     if not isinstance(value, str) or value not in choices.__args__:
         raise InputError(f"{name} must be one of {', '.join(choices.__args__)}; got {value!r}")
     return value
 
 
-def some_of(name: str, values: Any, choices: Any) -> list[Any]:
+def some_of(name: str, values: Iterable[object], choices: Any) -> list[Any]:
     """One or more of the choices, each once."""
-    given = (
-        list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    )
-    return list(dict.fromkeys(one_of(name, value, choices) for value in given or [None]))
+    is_many = isinstance(values, Iterable) and not isinstance(values, str)
+    given: list[Any] = (list(values) if is_many else [values]) or [None]
+    return list(dict.fromkeys(one_of(name, value, choices) for value in given))
 
 
-def whole_number(name: str, value: Any, least: int = 0) -> int:
+def whole_number(name: str, value: object, least: int = 0) -> int:
     """`value` as an int, provided that it is a whole number of at least `least`."""
     if not isinstance(value, (int, Integral)) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}")
     return int(value)
 
 
-def real_number(name: str, value: Any, above: float = -inf, below: float = inf) -> float:
+def real_number(name: str, value: object, above: float = -inf, below: float = inf) -> float:
     """`value` as a float, provided that it lies strictly between the limits."""
     if not isinstance(value, (float, int, Real)) or not above < float(value) < below:
         limits = [f" above {above:g}"] * (above > -inf) + [f" below {below:g}"] * (below < inf)

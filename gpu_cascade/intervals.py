@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import nan, sqrt
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol, SupportsFloat, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .errors import real_number
-from .tensors import to_numpy
+from .tensors import Array, to_numpy
 
 TIE = 1e-9
 """Log probabilities this close differ only by rounding."""
@@ -28,7 +29,7 @@ def credible_mask(log_weights: Tensor, level: float) -> Tensor:
     return torch.from_numpy(_above_cut(np, array, np.sort(array), spare))
 
 
-def _above_cut(library: Any, values: Any, rising: Any, spare: float) -> Any:
+def _above_cut(library: ModuleType, values: Array, rising: Array, spare: float) -> Any:
     peak = rising[..., -1:]
     below = library.exp(rising - peak).cumsum(-1)
     needed = library.where(below > spare * below[..., -1:], rising, peak)
@@ -94,7 +95,7 @@ def estimate_rate(events: Tensor, level: float) -> Estimate:
     )
 
 
-def _quantile(inverse: Callable[[float], Any], level: float) -> float:
+def _quantile(inverse: Callable[[float], SupportsFloat], level: float) -> float:
     return float(inverse((1 + real_number("level", level, 0, 1)) / 2))
 
 
@@ -105,11 +106,11 @@ class Result(Protocol):
     def summary(self, level: float, /) -> Mapping[str, Estimate]: ...
 
 
-def summary_row(result: Result, level: float = 0.95) -> dict[str, Any]:
+def summary_row(result: Result, level: float = 0.95) -> dict[str, object]:
     """The counts of trials, then each mean with its standard error and interval."""
     estimates = {
         name + suffix: value
         for name, estimate in result.summary(level).items()
         for suffix, value in zip(("", "_se", "_low", "_high"), estimate, strict=True)
     }
-    return {"trials": len(result), "unfinished": result.unfinished} | estimates
+    return {"trials": len(result), "unfinished": result.unfinished, **estimates}

@@ -1,7 +1,5 @@
 """Tensors and NumPy arrays: their kinds, where they live, and in what precision."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -11,11 +9,11 @@ from .errors import InputError
 
 CPU = torch.device("cpu")
 
-Array = Tensor | NDArray[Any]
+Array = Tensor | np.ndarray
 """What public functions take for a field."""
 
-Integers = NDArray[np.signedinteger[Any]]
-Reals = NDArray[np.floating[Any]]
+Integers = NDArray[np.signedinteger]
+Reals = NDArray[np.floating]
 Mask = NDArray[np.bool_]
 
 _BARELY_SUPPORTED = {torch.uint16, torch.uint32, torch.uint64}
@@ -50,7 +48,7 @@ def to_widest(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda").double()
 
 
-def send(array: NDArray[Any], device: torch.device) -> Tensor:
+def send(array: np.ndarray, device: torch.device) -> Tensor:
     """An array on a device, without waiting for that device. Any later call may use the result."""
     is_watched = torch.is_inference_mode_enabled() or torch._C._are_functorch_transforms_active()
     if device == CPU and not is_watched:  # the guards below take longer than a small call
@@ -62,7 +60,7 @@ def send(array: NDArray[Any], device: torch.device) -> Tensor:
             return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
 
 
-def as_tensor(name: str, values: Any) -> Tensor:
+def as_tensor(name: str, values: object) -> Tensor:
     """A real tensor from a tensor, an array or nested lists. Masked entries become NaN."""
     if not isinstance(values, Tensor):
         try:
@@ -78,7 +76,7 @@ def as_tensor(name: str, values: Any) -> Tensor:
     return values.long() if dtype in _BARELY_SUPPORTED else values
 
 
-def to_numpy(tensor: Tensor) -> NDArray[Any]:
+def to_numpy(tensor: Tensor) -> np.ndarray:
     """The values of a tensor, even inside a `torch.func` transform."""
     with torch._C._DisableFuncTorch():
         return torch.func.debug_unwrap(tensor).numpy(force=True)

@@ -1,10 +1,9 @@
 """`gpu-cascade demo`."""
 
 from random import Random
-from typing import Any
 
 from . import options
-from .output import counted, point, print_json, print_table, sides
+from .output import Row, counted, point, print_json, print_table, sides
 
 
 def demo(
@@ -26,7 +25,7 @@ def demo(
         space, model, source, seed=seed, device=resolve_device(device), backend=backend
     )
     tracker, rule = SourceTracker(space, model, backend=backend), stopping.VarianceRule()
-    steps: list[dict[str, Any]] = []
+    steps: list[Row] = []
     for time, frame in enumerate(cascade.frames(space.diameter + 1)):
         posterior = tracker.update(frame)
         steps.append(

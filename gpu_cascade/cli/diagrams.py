@@ -1,7 +1,5 @@
 """The picture of a rumor: its snapshot in rings around the estimate, beside the best nodes."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -10,15 +8,15 @@ from matplotlib.figure import Figure
 from ..kernels.graphs.search import search
 from ..rumors.rankings import Ranking
 from ..rumors.snapshots import read_snapshot
-from ..tensors import Integers, Reals
-from .output import printable
+from ..tensors import Integers, Mask, Reals
+from .output import Row, printable
 from .plots import MARK, new_figure
 
 _MOST_NODES, _MOST_OTHER_EDGES, _MOST_BARS, _LONGEST_NAME = 3000, 1000, 25, 28
 _COLOURS = {"infected": "#f2a65a", "protected": "#4c8fd6", "unknown": "#c4c4c4"}
 
 
-def draw_rumor(found: Ranking, states: dict[str, Any], answer: dict[str, Any]) -> Figure:
+def draw_rumor(found: Ranking, states: Row, answer: Row) -> Figure:
     figure = new_figure(11, 6.2)
     rings, bars = figure.subplots(1, 2, width_ratios=[2, 1])
     _draw_rings(rings, found, states, answer["credible_set"] or [])
@@ -51,7 +49,7 @@ def _angles(parents: Integers) -> Reals:
     return 2 * np.pi * (starts + widths / 2) / widths[0]
 
 
-def _draw_rings(axes: Axes, found: Ranking, states: dict[str, Any], credible: list[str]) -> None:
+def _draw_rings(axes: Axes, found: Ranking, states: Row, credible: list[str]) -> None:
     snapshot = read_snapshot(found.graph, **{"protected": (), "unknown": ()} | states)
     tree = search(snapshot.arcs, int(snapshot.members.searchsorted(found.numbers[0])))
     order, parents, hops = (part[:_MOST_NODES] for part in tree)
@@ -67,7 +65,7 @@ def _draw_rings(axes: Axes, found: Ranking, states: dict[str, Any], credible: li
 
     size = float(np.clip(6000 / len(order), 4, 60))
     inside = np.isin(snapshot.members, found.graph.numbers("credible", credible))
-    marks: list[tuple[str, Any, dict[str, Any]]] = [
+    marks: list[tuple[str, Mask, Row]] = [
         *(
             (name, getattr(snapshot, name), {"c": colour, "s": size})
             for name, colour in _COLOURS.items()

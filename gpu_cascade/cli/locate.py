@@ -1,13 +1,15 @@
 """`gpu-cascade locate`."""
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from ..errors import InputError
 from . import options
 from .output import (
+    Row,
     as_cell,
     counted,
     credible_line,
@@ -20,9 +22,9 @@ from .output import (
 )
 
 if TYPE_CHECKING:
-    from ..files.layouts import Layout
+    from ..files.layouts import Layout, MakeLattice
     from ..files.records import Record
-    from ..outbreaks.answers import Outbreak, Range
+    from ..outbreaks.answers import Outbreak, Range, Time
     from ..tracking.posterior import Posterior
 
 _KINDS = "detections", "counts", "readings", "arrivals"
@@ -75,29 +77,22 @@ def locate(
     """Find the source in recorded readings. What is not stated is learnt or averaged out."""
     from .. import Lattice, RoundLattice
     from ..outbreaks.answers import Outbreak
-    from ..outbreaks.recorded import locate_record
+    from ..outbreaks.recorded import Query, locate_record
     from ..tensors import resolve_device
 
     kind = signal and signal.strip().lower()
     model = kind if kind is None or kind in _KINDS else options.parse_signal(kind)
     pace = None if speed is None else options.parse_speed(speed)
 
-    def lattice(shape: Any) -> Any:
-        return (RoundLattice if round else Lattice)(shape, periodic)
-
-    record, layout = _read(
-        signals, sites, edges, lengths, _parse_columns(columns), exposure, lattice
-    )
+    lattice = partial(RoundLattice if round else Lattice, periodic=periodic)
+    named = _parse_columns(columns)
+    record, layout = _read(signals, sites, edges, lengths, named, exposure, lattice)
     if (round or periodic) and not isinstance(layout.space, Lattice | RoundLattice):
         raise InputError("--round and --periodic are for sites with a row and col")
-    stated: dict[str, Any] = {
-        "signal": model,
-        "onset": onset,
-        "speed": pace,
-        "cumulative": cumulative,
-    }
-    where: dict[str, Any] = {"device": resolve_device(device), "backend": backend}
-    found = locate_record(record, layout, front, **stated, **where, seed=seed, progress=True)
+    asked = Query(
+        model, onset, pace, cumulative, front, seed, resolve_device(device), backend, True
+    )
+    found = locate_record(record, layout, asked)
     answer = {"frames": len(record.times or [0])}
     if not isinstance(found, Outbreak):
         found, answer = _from_sharp(found, record, layout, record.parse_onset(onset))
@@ -133,7 +128,7 @@ def _read(
     lengths: str | None,
     named: dict[str, str],
     exposure: str | None,
-    lattice: Any,
+    lattice: "MakeLattice",
 ) -> "tuple[Record, Layout]":
     from ..files.layouts import read_layout
     from ..files.records import Record, read_record, read_stack, site_exposure
@@ -163,7 +158,7 @@ def _read(
 
 def _from_sharp(
     posterior: "Posterior", record: "Record", layout: "Layout", onset: float
-) -> "tuple[Outbreak, dict[str, Any]]":
+) -> "tuple[Outbreak, Row]":
     import numpy as np
 
     from ..outbreaks.answers import Outbreak, Range
@@ -180,18 +175,18 @@ def _from_sharp(
     return found, {"frames": len(times)}
 
 
-def _label(name: Any) -> str:
-    return name if isinstance(name, str) else point(name)
+def _label(name: object) -> str:
+    return point(name) if isinstance(name, list) else str(name)
 
 
-def _moment(time: Any) -> Any:
+def _moment(time: "Time") -> float | str:
     return (
         time if isinstance(time, float) else time.isoformat(" ", "minutes").removesuffix(" 00:00")
     )
 
 
-def _answer(found: "Outbreak") -> dict[str, Any]:
-    def ends(each: "Range") -> dict[str, Any]:
+def _answer(found: "Outbreak") -> Row:
+    def ends(each: "Range") -> Row:
         return dict(zip(each._fields, map(_moment, each[:3]), strict=False))
 
     return {
@@ -205,18 +200,18 @@ def _answer(found: "Outbreak") -> dict[str, Any]:
         "signal": _described(found.signal),
         "cascade_probability": found.cascade_probability,
         "growth": found.growth,
-        "history": [stage._replace(time=_moment(stage.time))._asdict() for stage in found.history],
+        "history": [stage._asdict() | {"time": _moment(stage.time)} for stage in found.history],
     }
 
 
-def _described(signal: Any) -> str:
+def _described(signal: object) -> str:
     if not hasattr(signal, "__dataclass_fields__"):
         return str(signal)
     values = ", ".join(f"{name}={value:.3g}" for name, value in vars(signal).items())
     return f"{type(signal).__name__}({values})"
 
 
-def _print_answer(answer: dict[str, Any], layout: "Layout", record: "Record") -> None:
+def _print_answer(answer: Row, layout: "Layout", record: "Record") -> None:
     estimate, inside = printable(_label(answer["estimate"])), answer["credible_set"]
     chance = answer["cascade_probability"]
     if chance is not None and chance < 0.5:
@@ -236,7 +231,7 @@ def _print_answer(answer: dict[str, Any], layout: "Layout", record: "Record") ->
         _print_model(answer, layout, record)
 
 
-def _print_model(answer: dict[str, Any], layout: "Layout", record: "Record") -> None:
+def _print_model(answer: Row, layout: "Layout", record: "Record") -> None:
     unit = "km" if "lat" in layout.axes else "units of x and y" if "x" in layout.axes else "cells"
     unit = "distance along edges" if hasattr(layout.space, "graph") else unit
     period, chance = "day" if record.date else "unit of time", answer["cascade_probability"]
@@ -255,10 +250,10 @@ def _print_model(answer: dict[str, Any], layout: "Layout", record: "Record") -> 
     print_table(["readings up to", "most probable", "probability", "90% set"], rows)
 
 
-def _number(value: Any, style: str, decimals: int) -> str:
+def _number(value: float | str, style: str, decimals: int) -> str:
     return value if isinstance(value, str) else format(float(f"{value:.{decimals}f}"), style)
 
 
-def _range(ends: dict[str, Any], style: str, decimals: int) -> str:
+def _range(ends: Row, style: str, decimals: int) -> str:
     median, low, high = (_number(value, style, decimals) for value in ends.values())
     return median if low == high else f"{median} (90%: {low} to {high})"

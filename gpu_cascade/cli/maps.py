@@ -1,7 +1,5 @@
 """The map of an outbreak: its readings, the posterior close up, and the onset and speed."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,6 +8,7 @@ from ..files.layouts import Layout
 from ..files.records import Record
 from ..outbreaks.answers import Outbreak, Range
 from ..tensors import Reals
+from .output import Row
 from .plots import MARK, new_figure
 
 _NEAREST, _MOST_BARS = 60, 25
@@ -53,7 +52,7 @@ def _draw_range(axes: Axes, found: Range, name: str) -> None:
     axes.set(xlabel=name, ylabel="probability up to", ylim=(0, 1.05))
 
 
-def _plane(layout: Layout) -> tuple[Reals, Any]:
+def _plane(layout: Layout) -> tuple[Reals, Row]:
     """Each site as (across, up), and the axes' settings. Layers lie on one another."""
     points, names = np.asarray(layout.coordinates()), list(layout.axes)
     if len(names) == 1:
@@ -100,7 +99,7 @@ def _draw_places(whole: Axes, near: Axes, record: Record, found: Outbreak) -> No
         size = float(np.clip(12_000 / max(kept.sum(), 1), 0.3, 110))
         order = np.flatnonzero(kept)[values[kept].argsort()]
         rims = np.where(inside[order], "orange", "0.8") if axes is near and size > 8 else "none"
-        style: dict[str, Any] = {"s": size, "c": values[order], "cmap": colours, "edgecolors": rims}
+        style: Row = {"s": size, "c": values[order], "cmap": colours, "edgecolors": rims}
         dots = axes.scatter(*plane[order].T, **style, rasterized=True)
         axes.get_figure().colorbar(dots, location="bottom", shrink=0.7, label=name)  # type: ignore[union-attr]
         axes.plot(*plane[best], "o", color=MARK, fillstyle="none", markersize=17, mew=1.5)

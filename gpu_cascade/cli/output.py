@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
+Row = dict[str, Any]
+"""Named values of any kind: a row of a table, a JSON object, or arguments to pass on."""
+
 _LISTED = 8
 
 
@@ -63,17 +66,17 @@ def credible_line(names: Sequence[str], noun: str) -> str:
     return f"90% credible set, {counted(len(names), noun)}: {listed}"
 
 
-def save_csv(table: "pd.DataFrame | list[dict[str, Any]]", path: Path) -> None:
+def save_csv(table: "pd.DataFrame | list[Row]", path: Path) -> None:
     import pandas as pd
 
     pd.DataFrame(table).to_csv(path, index=False, compression=None)
 
 
-def print_json(answer: dict[str, Any]) -> None:
+def print_json(answer: Row) -> None:
     print(json.dumps(_with_nulls(answer)))
 
 
-def _with_nulls(value: Any) -> Any:
+def _with_nulls(value: object) -> object:
     """JSON has no NaN."""
     if isinstance(value, dict):
         return {key: _with_nulls(item) for key, item in value.items()}

@@ -3,16 +3,17 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
+from torch import Tensor
 
 from ..model.cascade import Cascade
 from ..stopping.results import Trials
+from ..tensors import Reals
 from ..tracking.tracker import SourceTracker
 from .output import counted
 
@@ -33,7 +34,7 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure((width, height), dpi=130, layout="constrained")
 
 
-def _flat(field: Any) -> NDArray[Any]:
+def _flat(field: Tensor) -> Reals:
     """A field on any lattice as an image, summed over layers."""
     image = np.atleast_2d(np.asarray(field))
     return image.sum(0) if image.ndim == 3 else image
@@ -44,10 +45,9 @@ def _xy(place: Sequence[float]) -> tuple[float, float]:
     return column, row
 
 
-def _show(axes: Axes, image: NDArray[Any], **style: Any) -> None:
-    axes.imshow(
-        image, aspect="equal" if max(image.shape) < 10 * min(image.shape) else "auto", **style
-    )
+def _show(axes: Axes, image: Reals, cmap: str, vmin: float | None = None) -> None:
+    is_thin = max(image.shape) >= 10 * min(image.shape)
+    axes.imshow(image, cmap, aspect="auto" if is_thin else "equal", vmin=vmin)
 
 
 def _ring(axes: Axes, place: Sequence[float]) -> None:

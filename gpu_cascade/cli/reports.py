@@ -1,14 +1,14 @@
 """What `simulate` prints and saves."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..intervals import summary_row
 from ..stopping import ConfidenceRule, FixedTime, LookaheadRule, Rule
 from ..stopping.certificate import Certificate
 from ..stopping.results import Trials
 from . import options
-from .output import counted, heading, print_json, print_table, printable, save_csv
+from .output import Row, counted, heading, print_json, print_table, printable, save_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,9 +20,7 @@ class Outputs(NamedTuple):
     plot: Path | None
 
 
-def report_one(
-    result: Trials | Certificate, rule: Rule, point: dict[str, Any], to: Outputs
-) -> None:
+def report_one(result: Trials | Certificate, rule: Rule, point: Row, to: Outputs) -> None:
     trials = result.trials if isinstance(result, Certificate) else result
     row, notes = point | summary_row(result), []
     if isinstance(result, Certificate):
@@ -50,7 +48,7 @@ def report_one(
         loss = "squared error" if trials.objective == "squared" else "distance"
         print(f"{counted(len(trials), 'trial')} on {point['shape']} sites, with {model}.")
         cost = f"{loss} + {trials.site_cost:g} for each affected site"
-        print(f"Rule: {printable(row['rule'])}. The risk is {cost}.\n")
+        print(f"Rule: {printable(str(row['rule']))}. The risk is {cost}.\n")
         lines = (
             [heading(name), f"{mean:,.3f}", f"{low:,.3f} to {high:,.3f}" * (len(trials) > 1)]
             for name, (mean, _, low, high) in trials.summary().items()

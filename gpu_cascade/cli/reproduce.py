@@ -4,7 +4,7 @@ from importlib import import_module
 from inspect import getdoc
 from math import isnan
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -55,7 +55,7 @@ def reproduce(
     elif paths:
         raise InputError(f"--facebook and --power-grid are for {' and '.join(_ON_GRAPHS)}")
     else:
-        table = experiment(full, seed=seed, device=device, backend=backend)
+        table = experiment(full, {"seed": seed, "device": device, "backend": backend})
     if not is_first_rank():
         return
     if json:
@@ -79,7 +79,7 @@ def reproduce(
         save(getattr(figures, function)(table), plot)
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if isinstance(value, float):
         return "" if isnan(value) else f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,8 +1,9 @@
 """The meaning of `--rule`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..errors import InputError, whole_number
+from .output import Row
 
 if TYPE_CHECKING:
     from ..stopping import Rule
@@ -22,7 +23,7 @@ def parse_rule(text: str, site_cost: float, objective: "Objective") -> "Rule | s
 
     VarianceRule(site_cost)  # checks the cost
     name, colon, detail = text.partition(":")
-    name, costs = name.strip().lower(), dict[str, Any](site_cost=site_cost, objective=objective)
+    name, costs = name.strip().lower(), Row(site_cost=site_cost, objective=objective)
     if name in ("optimal", "lookahead", "fixed") and not colon:
         return name
     if name == "optimal" and detail:
@@ -52,7 +53,7 @@ def _alpha(text: str) -> float:
 
 
 def make_rule(
-    name: str, site_cost: float, objective: "Objective", paths: int, problem: dict[str, Any]
+    name: str, site_cost: float, objective: "Objective", paths: int, problem: Row
 ) -> "Rule":
     """Fit the optimal rule, or give a timed one the median time of the tight variance rule."""
     from .. import fit_optimal, monte_carlo
@@ -62,7 +63,7 @@ def make_rule(
         return fit_optimal(**problem, site_cost=site_cost, objective=objective, paths=paths)
     guide = VarianceRule(site_cost, tight=True, objective=objective)
     # Under another seed, so that the time is not chosen on the trials that judge it.
-    pilot: dict[str, Any] = problem | {
+    pilot: Row = problem | {
         "seed": whole_number("seed", problem["seed"]) ^ 1,
         "trials": _PILOT_TRIALS,
     }

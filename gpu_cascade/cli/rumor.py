@@ -1,7 +1,7 @@
 """`gpu-cascade rumor`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,6 +10,7 @@ import gpu_cascade
 from ..errors import InputError
 from . import options
 from .output import (
+    Row,
     as_cell,
     counted,
     credible_line,
@@ -89,13 +90,13 @@ def rumor(
     law, sampling = parse_law(distance, longest), network.Sampling(sweeps=sweeps)
 
     whole = read_graph(graph, ends, rates)
-    snapshots: list[dict[str, Any]] = [
+    snapshots: list[Row] = [
         {state: list(read_nodes(paths[k], whole)) for state, paths in files.items() if paths}
         | {"protector": protector}
         for k in range(len(infected))
     ]
     prior = read_nodes(suspects, whole, weighted=True) if suspects else None
-    settings: dict[str, Any] = {"distance": law, "seed": seed, "prior": prior, "sampling": sampling}
+    settings: Row = {"distance": law, "seed": seed, "prior": prior, "sampling": sampling}
     if len(snapshots) > 1:
         found = network.pool(whole, snapshots, **settings)
     else:
@@ -135,7 +136,7 @@ def parse_law(text: str | None, longest: int | None) -> "DistanceLaw | None":
     raise InputError(f"--distance must be one of {_SPELLINGS}; got {text!r}")
 
 
-def _answer(graph: "Graph", found: "Ranking", top: int) -> dict[str, Any]:
+def _answer(graph: "Graph", found: "Ranking", top: int) -> Row:
     from ..rumors.rankings import SourcePosterior
 
     answer = {"estimate": found.estimate, "tied": found.tied, "credible_set": None}
@@ -152,7 +153,7 @@ def _answer(graph: "Graph", found: "Ranking", top: int) -> dict[str, Any]:
     return answer | {"ranking": found.table().head(top).to_dict("records")} | about
 
 
-def _print_answer(answer: dict[str, Any]) -> None:
+def _print_answer(answer: Row) -> None:
     estimate, inside = printable(answer["estimate"]), answer["credible_set"]
     estimate += ties(answer["tied"], "node")
     if inside is None:

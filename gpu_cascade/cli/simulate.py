@@ -10,7 +10,7 @@ import typer
 
 from ..errors import HorizonWarning, InputError
 from . import options
-from .output import sides
+from .output import Row, sides
 from .rules import SPELLINGS, make_rule, parse_rule
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def simulate(
     for text in signal:  # a slip in the last value must not cost the runs before it
         options.parse_signal(text)
     parsed = [parse_rule(text, cost, objective) for text, cost in product(rule, site_cost)]
-    grid: dict[str, list[Any]] = {
+    grid: Row = {
         "shape": [sides(Lattice(options.parse_shape(text)).shape) for text in shape],
         "prior_radius": [None] if prior_radius is None else prior_radius,
         "signal": signal,
@@ -90,7 +90,7 @@ def simulate(
         raise InputError("--save-rule needs --rule optimal, and no repeated options")
 
     run = partial(_run, paths=paths, certify=certify, save_rule=save_rule)
-    common: dict[str, Any] = {"objective": objective, "periodic": periodic, "horizon": horizon}
+    common: Row = {"objective": objective, "periodic": periodic, "horizon": horizon}
     common |= {"trials": trials, "seed": seed, "device": device, "backend": backend}
     with warnings.catch_warnings(action="ignore", category=HorizonWarning):  # the answer says it
         if varied:
@@ -130,7 +130,7 @@ def _run(
     if isinstance(chosen, str):
         chosen = make_rule(chosen, site_cost, objective, paths, problem)
 
-    given: dict[str, Any] = problem | {"rule": chosen, "trials": trials, "checkpoint": checkpoint}
+    given: Row = problem | {"rule": chosen, "trials": trials, "checkpoint": checkpoint}
     given["keep"] = _KEPT_TRIALS
     if isinstance(chosen, OptimalRule):
         if given.pop("horizon") not in (None, chosen.horizon):

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .tables import Table, is_named, possible_headers, read_text
+from .tables import Table, is_named, parse_table, possible_headers, read_text
 
 Source = Path | pd.DataFrame
 
@@ -40,20 +40,18 @@ def open_table(
     `what` stands for a pandas frame in messages, and its index is a column if it says anything.
     """
     if isinstance(source, pd.DataFrame):
-        label: Any = what
-        has_roles = {"site", "time"} & set(_roles(list(map(str, source.columns)), named))
-        labels = [name or _unnamed(source.index) for name in source.index.names]
-        text = source.to_csv(index=any(source.index.names) or not has_roles, index_label=labels)
+        cells = _as_text(source, named)
+        label, headers = what, [(0, ",", _roles([x.strip() for x in cells.iloc[0]], named))]
     else:
-        label, text = source, read_text(source)
-    headers = [
-        (number, separator, _roles(cells, named))
-        for number, separator, cells in possible_headers(text)
-        if len(cells) > 1 or separator == ","
-    ]
+        label, text = str(source), read_text(source)
+        found = (x for x in possible_headers(text) if len(x[2]) > 1 or x[1] == ",")
+        headers = [(number, separator, _roles(line, named)) for number, separator, line in found]
     for form, (number, separator, roles) in product(forms, headers):
         if set(form) <= set(roles) and (separator != " " or len(form) > 1):
-            table = Table(label, text, number, separator, len(form))
+            if isinstance(source, pd.DataFrame):
+                table = Table(label, cells)
+            else:
+                table = parse_table(source, text, number, separator, len(form))
             for role in {"site", "time", "value"} & set(forms[0]) - set(roles):
                 if len(alike := [x for x in table.names if is_named(_USUAL[role], x)]) > 1:
                     raise InputError(
@@ -75,8 +73,14 @@ def open_table(
     )
 
 
-def _unnamed(index: "pd.Index[Any]") -> str:
-    return "time" if index.dtype.kind in "iufM" else "site"
+def _as_text(frame: pd.DataFrame, named: Mapping[str, str]) -> pd.DataFrame:
+    """A frame's headings and cells as text, so that they are read just as a file's are."""
+    if any(frame.index.names) or not {"site", "time"} & set(_roles(list(map(str, frame)), named)):
+        role = "time" if frame.index.dtype.kind in "iufM" else "site"
+        names = [name or role for name in frame.index.names]
+        frame = frame.reset_index(names=names, allow_duplicates=True)
+    cells = frame.astype(str).where(frame.notna(), "").to_numpy(object)
+    return pd.DataFrame(np.vstack([np.array(list(map(str, frame)), object), cells]))
 
 
 def _roles(cells: list[str], named: Mapping[str, str]) -> dict[str, str]:

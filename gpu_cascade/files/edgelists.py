@@ -10,7 +10,17 @@ import pandas as pd
 
 from ..errors import InputError
 from ..model.spaces.graphs import Graph
-from .tables import COMMENT, SEPARATORS, Table, first_lines, is_named, note, read_table, split_cells
+from .tables import (
+    COMMENT,
+    SEPARATORS,
+    Table,
+    first_lines,
+    is_named,
+    note,
+    parse_table,
+    read_table,
+    split_cells,
+)
 
 _ATTRIBUTES = re.compile(r" \{(?:.*'weight': ([^,}]+))?.*\}$", re.M)  # as networkx writes them
 _SAYS_DIRECTED = re.compile(r"^(# Directed|% asym)\b", re.M)
@@ -103,7 +113,7 @@ def _find_table(path: Path, text: str, remarks: list[str]) -> Table:
     *above, last = rows.values()
     for number, row in zip(rows, above, strict=False):
         if _ends(row) and len(row) == len(last):
-            return Table(path, text, number, separator, 2)
+            return parse_table(path, text, number, separator, 2)
         if _ends(row) and len(row) == len(last) - 1:
             raise InputError(
                 f"{path}: its rows have one more cell than its header, such as a row name"
@@ -112,13 +122,13 @@ def _find_table(path: Path, text: str, remarks: list[str]) -> Table:
     first = _first_edge(path, text, rows)
     for names in (split_cells(remark.lower(), separator) for remark in remarks):
         if _ends(names) and len(names) == len(last):
-            return Table(path, text, first, separator, 2, names)
+            return parse_table(path, text, first, separator, 2, names)
     seconds = {row[1] for number, row in rows.items() if number >= first and len(row) > 2}
     is_link = len(seconds) == 1 and len(rows) > 2 and not _NUMBER.fullmatch(min(seconds))
     is_matrix = len(last) > 2 and {cell for row in rows.values() for cell in row} <= {"0", "1"}
     if is_link or is_matrix or len(last) > len(_UNHEADED) or ".adjlist" in path.suffixes:
         raise InputError(f"{path} does not seem to have an edge in the first two cells of each row")
-    return Table(path, text, first, separator, 2, _UNHEADED)
+    return parse_table(path, text, first, separator, 2, _UNHEADED)
 
 
 def _first_edge(path: Path, text: str, rows: dict[int, list[str]]) -> int:

@@ -1,9 +1,9 @@
 """Where the sites are: on a lattice, on a plane, on the globe, or in a graph."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,8 @@ from .tables import Table
 
 if TYPE_CHECKING:
     from ..model.spaces.graphs import Graph
+
+MakeLattice = Callable[[tuple[int, ...]], Space]
 
 _AXES = "layer", "row", "col"
 _FORMS = ("site", "row", "col"), ("site", "x", "y"), ("site", "lat", "lon")
@@ -41,8 +43,8 @@ class Layout:
 
     @staticmethod
     def of(space: Space) -> "Layout":
-        names = getattr(space, "names", None)
-        index = pd.Index(names, tupleize_cols=False) if names is not None else None
+        names = space.names
+        index = pd.Index(list(names), tupleize_cols=False) if names is not None else None
         cells = None if index is None else pd.Series(np.arange(space.size), index)
         if not isinstance(space, Sites):
             return Layout(space, cells, () if isinstance(space, Network) else _AXES[-space.ndim :])
@@ -66,13 +68,13 @@ class Layout:
             return self.points
         return np.stack(np.unravel_index(self.places, self.space.shape), 1).astype(float)
 
-    def names(self, places: Integers) -> list[Any]:
+    def names(self, places: Integers) -> list[object]:
         """The site at each flat place: its name, or else its index."""
         if self.cells is None:
             return np.stack(np.unravel_index(places, self.space.shape), 1).tolist()
         return list(self.cells.index[pd.Index(self.cells).get_indexer(pd.Index(places))])
 
-    def find(self, names: Any) -> Integers:
+    def find(self, names: "Sequence[str] | pd.Index[str]") -> Integers:
         """The number among the sites of each name, which is text; -1 for one that is no site."""
         own = pd.RangeIndex(self.space.size) if self.cells is None else self.cells.index
         return pd.Index(own.map(str)).get_indexer(pd.Index(names))
@@ -83,11 +85,11 @@ def read_layout(
     named: Mapping[str, str],
     graph: "Graph | None" = None,
     shape: tuple[int, ...] | None = None,
-    lattice: Any = Lattice,
+    lattice: MakeLattice = Lattice,
 ) -> Layout:
     """A graph sets the distances if there is one. `shape` is that of frames that come as arrays."""
     if sites is None:
-        return Layout.of(lattice(shape) if graph is None else Network(graph))
+        return Layout.of(lattice(shape or ()) if graph is None else Network(graph))
     table = open_table(sites, "the sites", [*_FORMS, *[("site",)] * (graph is not None)], named)
     names = pd.Index(table.text("site"))
     table.refuse(names == "", "site", "is missing" + _NA_HINT * isinstance(sites, pd.DataFrame))
@@ -131,7 +133,7 @@ def _among(graph: "Graph", names: "pd.Index[str]", table: Table) -> "Graph":
 
 
 def _on_lattice(
-    table: Table, axes: Mapping[str, Reals], shape: tuple[int, ...] | None, lattice: Any
+    table: Table, axes: Mapping[str, Reals], shape: tuple[int, ...] | None, lattice: MakeLattice
 ) -> tuple[Space, Integers]:
     """The box around the sites, or their places in frames of `shape`."""
     if shape and len(shape) != len(axes):

@@ -3,16 +3,19 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from unicodedata import normalize
 
 from ..errors import DirectedWarning, InputError
 from ..model.spaces.graphs import Graph
 from .edgelists import read_edge_list
 from .tables import first_lines, note, read_text
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _FORMATS = {  # name -> suffixes, and how a line near the top begins
     "Matrix Market": ((".mtx",), r"%%?MatrixMarket"),
@@ -50,7 +53,8 @@ def _read_format(path: Path, kind: str, text: str, rates: str | None) -> Graph:
             return _matrix_market(text, rates)
         import networkx as nx
 
-        graph = {"GML": _gml, "GraphML": _graphml, "Pajek": _pajek}[kind](text)
+        own = {"GML": _gml, "Pajek": _pajek}
+        graph = own[kind](text) if kind in own else nx.parse_graphml(text)
         names = {node: normalize("NFC", str(node)).strip() for node in graph}
         _check_distinct(list(names.values()))
         return Graph(nx.relabel_nodes(graph, names), rates=rates)
@@ -82,7 +86,7 @@ def _matrix_market(text: str, rates: str | None) -> Graph:
     return Graph(matrix, rates=True if rates else None, nodes=map(str, range(1, rows + 1)))
 
 
-def _gml(text: str) -> Any:
+def _gml(text: str) -> "nx.Graph[Hashable]":
     """Nodes go by their labels if all have one of their own, and otherwise by their ids."""
     import networkx as nx
 
@@ -92,13 +96,7 @@ def _gml(text: str) -> Any:
     return nx.relabel_nodes(graph, labels) if len(set(labels.values())) == len(graph) else graph
 
 
-def _graphml(text: str) -> Any:
-    import networkx as nx
-
-    return nx.parse_graphml(text)
-
-
-def _pajek(text: str) -> Any:
+def _pajek(text: str) -> "nx.Graph[Hashable]":
     """networkx reads past much that is wrong, and merges nodes that share a label."""
     import networkx as nx
 

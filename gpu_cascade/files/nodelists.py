@@ -4,7 +4,17 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..model.spaces.graphs import Graph
-from .tables import COMMENT, SEPARATORS, Table, first_lines, is_named, note, read_text, split_cells
+from .tables import (
+    COMMENT,
+    SEPARATORS,
+    Table,
+    first_lines,
+    is_named,
+    note,
+    parse_table,
+    read_text,
+    split_cells,
+)
 
 _NODE = r"(node|id|name|label|vertex|user|infected|protected|unknown|suspect)s?(id|name|node)?s?"
 _WEIGHT = r"(weight|prior|prob|probability|probabilitie)s?"
@@ -21,7 +31,7 @@ def read_nodes(path: Path, graph: Graph, weighted: bool = False) -> dict[str, fl
             if any(cell in graph for cell in cells):
                 return _listed(path, text, graph)
             if _is_header(line, cells, separator):
-                return _tabled(Table(path, text, number, separator, 1), graph, weighted)
+                return _tabled(parse_table(path, text, number, separator, 1), graph, weighted)
     return _listed(path, text, graph)
 
 

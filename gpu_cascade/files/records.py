@@ -3,18 +3,20 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..tensors import Integers, Reals
+from ..tensors import Array, Integers, Reals
 from .columns import Source, open_table
 from .layouts import Layout
 from .tables import Table, has_offset, looks_like_dates, parse_dates, parse_times
+
+_Cells = tuple[Integers, Reals, Table, str | None]
+"""Each reading's site and time, a table with its `value`, and one time if they are dates."""
 
 _FORMS = ("site", "time", "value"), ("site", "time"), ("time",), ("site",)
 _YEAR_AND_PERIOD = re.compile(r"(19|20)\d\d[0-5]\d")
@@ -53,19 +55,19 @@ class Rows:
 class Record:
     label: Path | str | None
     """What messages call its file or table; None for arrays."""
-    frames: Rows | NDArray[Any]
+    frames: Rows | np.ndarray
     """Without `times`, it is one frame, of arrival times."""
     times: Sequence[float] | None
     date: str | None = None
     """One of the times as written, if they are dates. They are then days since 1970."""
-    exposure: Any = None
+    exposure: "Rows | Array | float | None" = None
 
-    def parse_onset(self, onset: Any) -> float:
+    def parse_onset(self, onset: object) -> float:
         """On the record's own scale of time."""
         text = str(onset)
         if self.date is None:
             try:
-                time = float(onset)
+                time = float(onset)  # type: ignore[arg-type]
             except (TypeError, ValueError):
                 raise InputError(
                     f"the times are numbers, so --onset must be one: {text!r}"
@@ -103,7 +105,7 @@ def _check_periods(times: Sequence[float]) -> None:
         )
 
 
-def read_stack(path: Path) -> NDArray[Any]:
+def read_stack(path: Path) -> np.ndarray:
     try:
         stack = np.lib.format.open_memmap(path, "r")  # maps the file, and never unpickles
     except (ValueError, TokenError) as error:
@@ -125,22 +127,17 @@ def read_record(
     is_long = "site" in table and "time" in table
     if is_long and "value" not in table:
         return _arrivals(table, layout, exposure)
-    sites, times, values, lines, date = (_long if is_long else _wide)(table, layout)
+    sites, times, cells, date = (_long if is_long else _wide)(table, layout)
+    values = cells.numbers("value")
     stamps, frames = np.unique(times, return_inverse=True)
     _check_periods(stamps.tolist())
 
-    def rows(cells: Reals) -> Rows:
-        return Rows(layout.space.shape, layout.places[sites], frames, cells, lines)
-
+    rows = partial(Rows, layout.space.shape, layout.places[sites], frames, lines=cells.lines)
     if is_long and exposure and exposure in table:
-        return Record(
-            table.path,
-            rows(values),
-            stamps.tolist(),
-            date,
-            rows(_exposures(table, exposure, values)),
-        )
-    return Record(table.path, rows(values), stamps.tolist(), date, site_exposure(layout, exposure))
+        exposures: Rows | Reals | None = rows(_exposures(table, exposure, values))
+    else:
+        exposures = site_exposure(layout, exposure)
+    return Record(table.path, rows(values), stamps.tolist(), date, exposures)
 
 
 def site_exposure(layout: Layout, name: str | None) -> Reals | None:
@@ -168,19 +165,13 @@ def _sites_of(table: Table, layout: Layout) -> Integers:
     return sites
 
 
-def _long(table: Table, layout: Layout) -> Any:
+def _long(table: Table, layout: Layout) -> _Cells:
     sites, (times, is_dated) = _sites_of(table, layout), table.times("time")
     table.refuse_repeats([sites, times], "site and time")
-    return (
-        sites,
-        times,
-        table.numbers("value"),
-        table.lines,
-        table.text("time").iloc[0] if is_dated else None,
-    )
+    return sites, times, table, table.text("time").iloc[0] if is_dated else None
 
 
-def _wide(table: Table, layout: Layout) -> Any:
+def _wide(table: Table, layout: Layout) -> _Cells:
     """A row for each time and a column for each site, or the other way round."""
     key = "time" if "time" in table else "site"
     headings, cells = table.others(key)
@@ -209,13 +200,7 @@ def _wide(table: Table, layout: Layout) -> Any:
         raise InputError(
             f"{table.path} has two columns for one {'site' if key == 'time' else 'time'}"
         )
-    return (
-        pairs[0].ravel(),
-        pairs[1].ravel(),
-        cells.numbers("value"),
-        cells.lines,
-        date if is_dated else None,
-    )
+    return pairs[0].ravel(), pairs[1].ravel(), cells, date if is_dated else None
 
 
 def _arrivals(table: Table, layout: Layout, exposure: str | None) -> Record:

@@ -11,16 +11,16 @@ from copy import copy
 from io import BytesIO
 from itertools import islice, product
 from pathlib import Path
-from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from ..errors import InputError
 from ..kernels.limits import require_memory
+from ..tensors import Integers
 
 SEPARATORS = "\t", ";", "|", ",", " "
 COMMENT = re.compile(r"^[#%]([#% \t].*)?$", re.M)
@@ -53,7 +53,7 @@ def read_table(path: Path, wanted: Sequence[str], text: str) -> "Table":
         names = set(map(str.lower, cells))
         closest = min(closest, [name for name in wanted if name not in names], key=len)
         if not closest:
-            return Table(path, text, number, separator, len(wanted))
+            return parse_table(path, text, number, separator, len(wanted))
     raise InputError(
         f"{path} needs a header line with the columns {', '.join(wanted)}; "
         f"it lacks {', '.join(closest)}"
@@ -85,38 +85,45 @@ def is_named(pattern: str, name: str) -> bool:
     return bool(re.fullmatch(pattern, re.sub(r"[\W_]", "", name.lower())))
 
 
-class Table:
+def parse_table(
+    path: Path, text: str, skipped: int, separator: str, needed: int, names: Sequence[str] = ()
+) -> "Table":
     """The rows of a text from line `skipped`, which is the header unless `names` are given."""
+    try:
+        cells = pd.read_csv(
+            BytesIO(text.encode()),
+            sep=r"\s+" if separator == " " else separator,
+            skiprows=skipped,
+            header=None,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        cause = str(error).rpartition("error: ")[2].strip()
+        raise InputError(f"{path}: {cause}; look for a stray separator or quote") from None
+    return Table(path, cells, skipped, separator, needed, names)
+
+
+class Table:
+    """Cells of text, whose first row is the header unless `names` are given."""
 
     def __init__(
         self,
         path: Path | str,
-        text: str,
-        skipped: int,
-        separator: str,
-        needed: int,
+        cells: pd.DataFrame,
+        skipped: int = 0,
+        separator: str = ",",
+        needed: int = 0,
         names: Sequence[str] = (),
     ) -> None:
         self.path, self.separator = path, separator
-        try:
-            cells = pd.read_csv(
-                BytesIO(text.encode()),
-                sep=r"\s+" if separator == " " else separator,
-                skiprows=skipped,
-                header=None,
-                dtype=object,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-        except pd.errors.ParserError as error:
-            cause = str(error).rpartition("error: ")[2].strip()
-            raise InputError(f"{path}: {cause}; look for a stray separator or quote") from None
         codes, self._texts = _tidy(cells)
         self._headings = list(self._texts[codes[0]])
         given = [*names, *map(str, cells.columns)] if names else map(str.lower, self._headings)
         self.names = list(given)[: codes.shape[1]]
-        is_empty = (self._texts == "")[codes]
+        is_empty = np.asarray(self._texts == "")[codes]
         is_header = (codes == codes[0]).all(1) & (not names)  # files get joined
         rows = np.flatnonzero(~(is_empty.all(1) | is_header))
         self._codes, self.lines = codes[rows], rows + skipped + 1
@@ -130,12 +137,12 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name in self.names
 
-    def distinct(self, name: str) -> tuple[NDArray[Any], "pd.Index[str]"]:
+    def distinct(self, name: str) -> tuple[Integers, "pd.Index[str]"]:
         """A column as a code for each row, and the text that each code stands for."""
         (codes,), texts = self.distinct_among([name])
         return codes, texts
 
-    def distinct_among(self, names: Sequence[str]) -> tuple[NDArray[Any], "pd.Index[str]"]:
+    def distinct_among(self, names: Sequence[str]) -> tuple[Integers, "pd.Index[str]"]:
         """The same for several columns, [columns, rows], with one code for one text."""
         for name in names:
             if (count := self.names.count(name)) != 1:
@@ -147,13 +154,13 @@ class Table:
         codes, cells = self.distinct(name)
         return pd.Series(cells[codes])
 
-    def refuse(self, wrong: Any, name: str, complaint: str) -> None:
+    def refuse(self, wrong: ArrayLike, name: str, complaint: str) -> None:
         """Complain about the first row that is marked wrong, if any is."""
         if len(rows := np.flatnonzero(wrong)):
             cell, line = self.text(name).iloc[rows[0]], self.lines[rows[0]]
             raise InputError(f"{self.path}, line {line}: {name} {cell[:60]!r} {complaint}")
 
-    def refuse_repeats(self, keys: Sequence[Any], what: str) -> None:
+    def refuse_repeats(self, keys: Sequence[ArrayLike], what: str) -> None:
         table = pd.DataFrame(dict(enumerate(map(np.asarray, keys))))
         if len(repeats := np.flatnonzero(table.duplicated())):
             first = (table == table.iloc[repeats[0]]).all(axis=1).to_numpy().argmax()
@@ -201,7 +208,7 @@ class Table:
 
     def others(self, *names: str) -> tuple[list[str], "Table"]:
         """The other headings as written, and their cells, row by row, as one column `value`."""
-        is_filled = (self._texts != "")[self._codes].any(0)
+        is_filled = np.array((self._texts != "")[self._codes].any(0))
         kept = [k for k, x in enumerate(self.names) if x not in names and (x or is_filled[k])]
         cells = copy(self)
         cells.names, cells.lines = ["value"], self.lines.repeat(len(kept))
@@ -209,7 +216,7 @@ class Table:
         return [self._headings[k] for k in kept], cells
 
 
-def _tidy(cells: pd.DataFrame) -> tuple[NDArray[Any], "pd.Index[str]"]:
+def _tidy(cells: pd.DataFrame) -> tuple[Integers, "pd.Index[str]"]:
     """Codes, and each distinct cell trimmed and normalised."""
     codes, distinct = pd.factorize(cells.to_numpy(object).ravel("F"))
     merged, texts = pd.factorize(np.array([normalize("NFC", x.strip()) for x in distinct], object))

@@ -113,10 +113,8 @@ class Region:
             return Region(box, 0, len(box[-1]))
 
         # Negating the stops lets one minimum push both ends of the runs outwards.
-        lengths, first = (
-            self.runs[1:, 0] - self.runs[:-1, 0],
-            self.runs[:-1, 1] + self.box[-1].start,
-        )
+        lengths = self.runs[1:, 0] - self.runs[:-1, 0]
+        first = self.runs[:-1, 1] + self.box[-1].start
         own = np.where(lengths > 0, [first, -first - lengths], _FAR).reshape(2, *self.shape[:-1])
         ends, middle = np.full((2, *box_shape(wide)[:-1]), _FAR), [slice(1, -1)] * (len(box) - 1)
         ends[:, *middle] = own - 1

@@ -190,7 +190,8 @@ class TreeTrials(NamedTuple):
 class Kernels(Protocol):
     """The primitives. `plain`, `cpu` and `cuda` are modules with these functions.
 
-    Only `log_likelihood_ratios`, `update` and `ball_sum` may make the host wait for a device, and at most once.
+    Only `log_likelihood_ratios`, `update` and `ball_sum` may make the host wait for a device, and
+    each at most once.
     """
 
     @property

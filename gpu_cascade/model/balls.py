@@ -13,6 +13,7 @@ from ..kernels.limits import require_memory
 from ..kernels.specs import Balls
 from ..tensors import as_tensor
 
+_Options = tuple[int, int, bool, Backend]  # the radius, the axes, whether they wrap, the backend
 _SUMMED_TYPES = {torch.float32, torch.float64, torch.int64}
 
 
@@ -39,7 +40,7 @@ def ball_sum(
     return _route(field, whole_number("radius", radius), ndim, bool(periodic), backend)
 
 
-def _route(field: Tensor, *options: Any) -> Any:
+def _route(field: Tensor, *options: *_Options) -> Tensor:
     if kernels.is_bare(field):
         return _sum(field, *options)
     if not kernels.is_transforming():
@@ -51,7 +52,7 @@ def _route(field: Tensor, *options: Any) -> Any:
     return _differentiably(field, *options)
 
 
-def _differentiably(field: Tensor, *options: Any) -> Any:
+def _differentiably(field: Tensor, *options: *_Options) -> Tensor:
     return _BallSum.apply(field, *options)  # type: ignore[no-untyped-call]
 
 
@@ -89,25 +90,28 @@ class _BallSum(torch.autograd.Function):
     """Distance is symmetric, so the ball sum is its own derivative and its own adjoint."""
 
     @staticmethod
-    def forward(field: Tensor, *options: Any) -> Any:
+    def forward(field: Tensor, *options: *_Options) -> Tensor:
         return (_operator if kernels.is_traced(field) else _opaque_sum)(field, *options)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    def setup_context(ctx: Any, inputs: tuple[object, ...], output: Tensor) -> None:
         ctx.options = inputs[1:]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        *options, backend = ctx.options
-        backend = "torch" if kernels.is_vectorised(gradient) else backend
-        return _route(gradient, *options, backend), None, None, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        radius, ndim, periodic, backend = ctx.options
+        if kernels.is_vectorised(gradient):
+            backend = "torch"
+        return _route(gradient, radius, ndim, periodic, backend), None, None, None, None
 
     @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
         return _route(tangent, *ctx.options)
 
     @staticmethod
-    def vmap(_: Any, axes: tuple[Any, ...], field: Tensor, *options: Any) -> tuple[Tensor, int]:
+    def vmap(
+        _: object, axes: tuple[int, ...], field: Tensor, *options: *_Options
+    ) -> tuple[Tensor, int]:
         return _route(field.movedim(axes[0], 0), *options), 0
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import cache
 from math import prod
-from typing import Any
 
 import numpy as np
 import torch
@@ -89,7 +88,7 @@ class Cascade:
         """The frames at times 0 to count - 1, made one at a time."""
         return map(self.frame, range(whole_number("count", count)))
 
-    def _radius(self, time: int) -> Any:
+    def _radius(self, time: int) -> float:
         return min(
             self.space.radius_at(whole_number("time", time), self.speed), self.space.diameter
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, log
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from ..tensors import Integers, Reals
 from .families import Ratios
 from .fits import Fit
 
+Time = float | pd.Timestamp
+
 PRIOR_ODDS = 1 / 19
 """Of a cascade, so that pure noise shows one in at most about 5% of records."""
 
@@ -29,10 +31,10 @@ _FIRST_DAY = -719_162  # of the year 1
 class Range(NamedTuple):
     """A posterior's median and central 90% interval, and the whole of it on a grid."""
 
-    median: Any
-    low: Any
-    high: Any
-    values: Any
+    median: Time
+    low: Time
+    high: Time
+    values: Reals | pd.DatetimeIndex
     probs: Reals
 
     @staticmethod
@@ -46,8 +48,8 @@ class Range(NamedTuple):
 class Stage(NamedTuple):
     """The answer from the readings up to some time."""
 
-    time: Any
-    estimate: Any
+    time: Time
+    estimate: object
     probability: float
     set_size: int
 
@@ -62,7 +64,7 @@ class Outbreak:
     """In the unit of the times, or as dates."""
     speed: Range
     """Distance in a unit of time, or with dates in a day."""
-    signal: Any
+    signal: object
     """As stated, or as learnt."""
     cascade_probability: float | None = None
     """That arrivals depend on place at all. Below a half, `probs` fades into the prior."""
@@ -78,7 +80,7 @@ class Outbreak:
         return self.log_probs.exp()
 
     @property
-    def estimate(self) -> Any:
+    def estimate(self) -> object:
         """The name of the most probable site, or its index if sites have none."""
         return self.layout.names(self._ranked[:1])[0]
 
@@ -109,7 +111,7 @@ class Outbreak:
 
     credible_set = credible_mask
 
-    def credible_sites(self, level: float = 0.9) -> list[Any]:
+    def credible_sites(self, level: float = 0.9) -> list[object]:
         """Their names, most probable first."""
         return self.layout.names(self._ranked[: int(self.credible_set(level).sum())])
 
@@ -132,11 +134,11 @@ class Outbreak:
         return np.argsort(-self.log_probs.flatten().numpy(), kind="stable")
 
 
-def _dates(days: Any) -> Any:
+def _dates(days: Reals) -> pd.DatetimeIndex:
     return pd.to_datetime(np.round(np.maximum(days, _FIRST_DAY) * 86400).astype(np.int64), unit="s")
 
 
-def conclude(layout: Layout, fit: Fit, stated: Any, is_dated: bool) -> Outbreak:
+def conclude(layout: Layout, fit: Fit, stated: object, is_dated: bool) -> Outbreak:
     case, cells, chance = fit.case, fit.cells, float(expit(fit.evidence + log(PRIOR_ODDS)))
     shares = case.prior / np.maximum(np.bincount(cells.owners, case.prior), 1e-300)[cells.owners]
     shares[cells.seeds] *= 1 + 1e-6 * (cells.sizes[: len(cells.seeds)] > 1)  # they speak for cells
@@ -150,26 +152,18 @@ def conclude(layout: Layout, fit: Fit, stated: Any, is_dated: bool) -> Outbreak:
     times = case.series.times
 
     def replay() -> Iterator[Stage]:
-        begun = min(int(times.searchsorted(Range.of(*onset).median)), len(times) - 1)
+        begun = min(int(times.searchsorted(cast(float, Range.of(*onset).median))), len(times) - 1)
         for frames in sorted({begun + ceil((len(times) - begun) * share) for share in _REPLAYED}):
             then = (
                 found
                 if frames == len(times)
                 else conclude(layout, fit.until(frames), stated, False)
             )
-            time = _dates(times[frames - 1]) if is_dated else float(times[frames - 1])
+            time = _dates(times)[frames - 1] if is_dated else float(times[frames - 1])
             yield Stage(time, then.estimate, then.mode_probability, int(then.credible_set().sum()))
 
     growth = max(fit.reached[-1], 1) / max(fit.reached[-len(case.series.ends)], 1)
     signal = stated if isinstance(case.family, Ratios) else case.family
-    found = Outbreak(
-        layout,
-        log_probs,
-        Range.of(*onset, is_dated),
-        Range.of(*speed),
-        signal,
-        chance,
-        growth,
-        replay,
-    )
+    ranges = Range.of(*onset, is_dated), Range.of(*speed)
+    found = Outbreak(layout, log_probs, *ranges, signal, chance, growth, replay)
     return found

@@ -7,7 +7,6 @@ the work after grouping does not depend on the number of sites.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -44,11 +43,11 @@ class Cells:
     def sizes(self) -> Integers:
         return np.bincount(self.owners)
 
-    def sums(self, fields: Any) -> Reals:
+    def sums(self, fields: Reals) -> Reals:
         """[rows, sites] -> [cells, rows]."""
         count = len(self.owners)
         members = sparse.csc_array((np.ones(count), self.owners, np.arange(count + 1)))
-        parts: Iterable[Any] = (each if thread_count(fields.size) > 1 else map)(
+        parts: Iterable[Reals] = (each if thread_count(fields.size) > 1 else map)(
             members.__matmul__, fields
         )
         return np.stack(list(parts), 1)
@@ -56,10 +55,8 @@ class Cells:
     @cached_property
     def distances(self) -> Reals:
         """[cells, cells]: between typical members."""
-        seeds, reach = (
-            self.sites[self.seeds],
-            np.bincount(self.owners, self._nearest[1]) / self.sizes,
-        )
+        seeds = self.sites[self.seeds]
+        reach = np.bincount(self.owners, self._nearest[1]) / self.sizes
         between = np.pad(
             self.metric.between(seeds, seeds), (0, len(reach) - len(seeds)), constant_values=np.inf
         )
@@ -96,7 +93,7 @@ def scales(metric: Metric, sites: Integers, lots: Reals) -> Iterator[Cells]:
         size *= _SCALE
 
 
-def hot_spots(curves: Any, scales: Iterable[Cells]) -> Integers:
+def hot_spots(curves: Reals, scales: Iterable[Cells]) -> Integers:
     """The places with the most evidence of arrival: among sites, and among cells of each size."""
     found = [np.argsort(-curves.max(0))[:_HOT]]
     for cells in scales:

@@ -6,7 +6,7 @@ readings are NaN, and may give any ratio.
 
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 from scipy.special import gammaln
@@ -135,7 +135,7 @@ class Readings:
         )
         return type(self)(*means, *map(float, scales))
 
-    def _tails(self, values: Reals) -> Any:
+    def _tails(self, values: Reals) -> list[Reals]:
         laws = (self.mean0, self.scale0), (self.mean1, self.scale1)
         return [_FREEDOM + ((values - mean) / scale).clip(-1e9, 1e9) ** 2 for mean, scale in laws]
 

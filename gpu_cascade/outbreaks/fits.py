@@ -9,7 +9,7 @@ at most `MOST_EVIDENCE`. Early prefixes, with small fronts, then place the sourc
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -126,7 +126,7 @@ def choose_prefixes(reached: Reals) -> list[int]:
     return sorted({*(reached.searchsorted(sizes * 0.999) + 1).tolist(), len(reached)})
 
 
-def fit_any_weather(case: Case, *known: Any) -> Fit:
+def fit_any_weather(case: Case, *known: *tuple[Cells, Reals, Reals | None, Axis, Axis]) -> Fit:
     """A wind is hard to tell from a source further downwind, so both stay possible."""
     calm = fit_once(replace(case, wind=()), *known)._replace(case=case)
     if not any(case.wind):
@@ -155,7 +155,7 @@ def fit_once(
     evidences = evidences[: evidences.argmax() + 1 if evidences.max() > 0 else None].clip(0)
     peaks = np.maximum.accumulate(evidences)
     worths = 1 / (1 + peaks / MOST_EVIDENCE)
-    # Prefixes overlap, so each counts for the share of its evidence that is new.
+    # Prefixes overlap, so each one's likelihood is tempered to the share of it that is new.
     powers = worths * np.diff(peaks, prepend=0) / np.maximum(peaks, 1)
     powers[-1] += max(1 - peaks[-1], 0)
     for bins, ratios, power, own in zip(prefixes, scores, powers, evidences, strict=False):

@@ -5,7 +5,7 @@ of the sites ignore the front, and are reached as sites in general are. The arri
 out site by site, so that a site's evidence depends on the source only through d.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -90,7 +90,7 @@ class Fronts:
         self._passed = passed.astype(np.float32)
         """[bins, rings, onsets, speeds]: the chance that the front has come."""
 
-    def arrivals(self, source: int, onset: Any, speed: Any) -> Reals:
+    def arrivals(self, source: int, onset: np.intp, speed: np.intp) -> Reals:
         """[cells, bins + 1]: the front's law of each cell's arrival bin."""
         return np.diff(self._passed[:, self._rings[source], onset, speed].T, prepend=0, append=1)
 
@@ -118,10 +118,8 @@ class Fronts:
         chances /= _predicted(chances)[:, None]
         quiet = max(np.log(chances[:, -1]).sum(), 0)  # that world may have no arrivals at all
         chances *= 1 - self.jumps
-        passed, (cells, rings) = (
-            self._passed[: chances.shape[1] - 1],
-            (len(curves), self._passed.shape[1]),
-        )
+        passed = self._passed[: chances.shape[1] - 1]
+        (cells, rings) = (len(curves), self._passed.shape[1])
         law = np.diff(passed, axis=0, prepend=np.float32(0), append=np.float32(1))
         law = np.where(law > 1e-12, law, 0).reshape(len(law), -1)  # subnormal products are slow
         table = (

@@ -1,7 +1,7 @@
 """From the frames as given to a series, and the laws that its readings may have."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, Protocol
 
 import numpy as np
 import torch
@@ -13,12 +13,13 @@ from ..model.signals import (
     BadReading,
     Poisson,
     Signal,
+    SignalLike,
     Statistic,
     as_signal,
     log_ratios,
 )
 from ..model.spaces.space import Space
-from ..tensors import CPU, Array, Integers, Reals, as_tensor, broadcasts
+from ..tensors import CPU, Array, Integers, Mask, Reals, as_tensor, broadcasts
 from .families import Arrivals, Counts, Detections, LearntSignal, Ratios, Readings
 from .series import MOST_BINS, Series, step_of
 from .totals import check_not_cumulative, increments
@@ -39,7 +40,10 @@ class Frames(Protocol):
     def __getitem__(self, index: int, /) -> Array: ...
 
 
-def flat(name: str, frame: Any, space: Space) -> Reals:
+Exposure = Frames | Array | float | None
+
+
+def flat(name: str, frame: object, space: Space) -> Reals:
     tensor = as_tensor(name, frame)
     if tuple(tensor.shape) != space.shape:
         hint = "" if tensor.ndim else '; for a time at each site, give signal="arrivals"'
@@ -75,7 +79,7 @@ class Intake:
     """Some frames of a space, in order of time, at the sites that matter."""
 
     def __init__(
-        self, frames: Frames, order: Sequence[int], times: Reals, space: Space, is_suspect: Any
+        self, frames: Frames, order: Sequence[int], times: Reals, space: Space, is_suspect: Mask
     ) -> None:
         self.frames, self.order, self.times, self.space = frames, order, times, space
         require_memory(
@@ -86,10 +90,11 @@ class Intake:
             is_used |= ~np.isnan(self._first(as_tensor("each frame", frames[index])))
         self.sites: Integers = np.flatnonzero(is_used)
 
-    def read(self, signal: Any, cumulative: bool | None, exposure: Any) -> Guesses:
+    def read(
+        self, signal: SignalLike | str | None, cumulative: bool | None, exposure: Exposure
+    ) -> Guesses:
         """`signal` is stated, or a kind of reading, or None to tell that from the values."""
-        is_stated = not isinstance(signal, str | None)
-        stated = as_signal(signal, self.space.shape) if is_stated else None
+        stated = None if isinstance(signal, str | None) else as_signal(signal, self.space.shape)
         if stated is not None and not (isinstance(stated, Poisson) and not stated.site_shape):
             if cumulative or exposure is not None:
                 raise InputError("cumulative values and exposure need counts, or a Poisson signal")
@@ -135,7 +140,7 @@ class Intake:
             values, exposure = values / exposure, np.ones((1, 1))
         return Series(values, self.times, exposure)
 
-    def _gather(self, read: Any) -> Any:
+    def _gather(self, read: Callable[[int], Reals]) -> Reals:
         shape = len(self.order), len(self.sites)
         require_memory(f"{shape[0]:,} frames", _READING_BYTES * shape[0] * shape[1])
         values = np.empty(shape, float if shape[0] * shape[1] <= _WIDE_UP_TO else np.float32)
@@ -147,8 +152,8 @@ class Intake:
 
     def _first(self, frame: torch.Tensor) -> Reals:
         """One number a site, where a reading has several."""
-        rest: Any = (0,) * max(frame.ndim - self.space.ndim, 0)
-        return flat("each frame", frame[..., *rest], self.space)
+        rest = [0] * max(frame.ndim - self.space.ndim, 0)
+        return flat("each frame", frame[..., *rest], self.space)  # type: ignore[index]
 
     def _ratios(self, signal: Signal, index: int) -> Reals:
         frame = as_tensor("each frame", self.frames[index]).detach().cpu().double()
@@ -160,7 +165,7 @@ class Intake:
             raise BadReading(bad.value, (index, *bad.place), bad.cause) from None
         return np.where(is_missing, np.nan, ratios[0].numpy(force=True))
 
-    def _exposure(self, exposure: Any, values: Any) -> Reals:
+    def _exposure(self, exposure: Exposure, values: Reals) -> Reals:
         if exposure is None:
             return np.ones((1, 1))
         if isinstance(exposure, list | tuple | np.ndarray | torch.Tensor | int | float):
@@ -176,7 +181,7 @@ class Intake:
         values[~np.broadcast_to(is_usable, values.shape)] = np.nan
         return np.where(is_usable, found, 1)
 
-    def _refuse(self, is_wrong: Any, values: Any, cause: str) -> None:
+    def _refuse(self, is_wrong: Callable[[Reals], Mask], values: Reals, cause: str) -> None:
         for index, row in zip(self.order, values, strict=True):
             if (wrong := is_wrong(row)).any():
                 site = np.unravel_index(self.sites[wrong.argmax()], self.space.shape)
@@ -187,7 +192,7 @@ def _sample(series: Series) -> Series:
     return series.at(series.sample(np.random.default_rng(0)))
 
 
-def _tell_kind(values: Any, is_counted: bool, may_recode: bool) -> str:
+def _tell_kind(values: Reals, is_counted: bool, may_recode: bool) -> str:
     """Whole numbers are counts, unless many are negative or they vary much less than counts do.
 
     Just two values are detections, and are changed to 0 and 1.

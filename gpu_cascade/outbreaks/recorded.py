@@ -1,9 +1,10 @@
 """The source of a cascade whose readings are all on record."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from datetime import date
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,18 +27,32 @@ from ..tracking.state import single_prior
 from ..tracking.tracker import SourceTracker
 from .answers import Outbreak, conclude
 from .fits import Case
-from .intake import Frames, Intake, Kind, arrival_guesses, flat
+from .intake import Intake, Kind, arrival_guesses, flat
 from .search import CELLS, search
 
 Front = Literal["auto", "soft", "sharp"]
 
 
+class Query(NamedTuple):
+    """The arguments of `locate` that state the model, and say how to compute."""
+
+    signal: SignalLike | str | None
+    onset: object
+    speed: float | None
+    cumulative: bool | None
+    front: Front
+    seed: int
+    device: torch.device | str | None
+    backend: Backend
+    progress: bool
+
+
 def locate(
-    frames: Any,
-    space: Any,
+    frames: "Array | Iterable[Array] | pd.DataFrame | pd.Series[float]",
+    space: Space | pd.DataFrame,
     *,
     signal: SignalLike | Kind | None = None,
-    onset: Any = None,
+    onset: float | str | date | np.datetime64 | None = None,
     speed: float | None = None,
     times: Sequence[float] | Array | None = None,
     prior: Array | None = None,
@@ -49,7 +64,7 @@ def locate(
     device: torch.device | str | None = None,
     backend: Backend = "auto",
     progress: bool = True,
-) -> Any:
+) -> Outbreak | Posterior:
     """Where a recorded cascade began. What is stated is held fixed, and the rest is learnt.
 
     `frames` is [time, *space.shape] with NaN where unobserved, at `times` that are by default
@@ -73,10 +88,7 @@ def locate(
     layout = (
         read_layout(space, named) if isinstance(space, pd.DataFrame) else Layout.of(as_space(space))
     )
-    frames, exposure = (
-        _aligned("the arrivals", frames, layout, np.nan),
-        _aligned("exposure", exposure, layout, np.nan),
-    )
+    frames = _aligned("the arrivals", frames, layout, np.nan)
     prior = _aligned(
         "prior", prior.astype(float) if isinstance(prior, pd.Series) else prior, layout, 0
     )
@@ -88,23 +100,12 @@ def locate(
     else:
         record = _from_arrays(frames, times, signal == "arrivals", site_exposure(layout, column))
     if exposure is not None and column is None:
-        record = replace(record, exposure=exposure)
-    model: dict[str, Any] = {
-        "signal": signal,
-        "onset": onset,
-        "speed": speed,
-        "cumulative": cumulative,
-    }
-    options: dict[str, Any] = {
-        "seed": seed,
-        "device": device,
-        "backend": backend,
-        "progress": progress,
-    }
-    return locate_record(record, layout, front, prior=prior, **model, **options)
+        record = replace(record, exposure=_aligned("exposure", exposure, layout, np.nan))
+    asked = Query(signal, onset, speed, cumulative, front, seed, device, backend, progress)
+    return locate_record(record, layout, asked, prior)
 
 
-def _aligned(name: str, values: Any, layout: Layout, absent: Any) -> Any:
+def _aligned(name: str, values: object, layout: Layout, absent: float) -> Any:
     """A pandas Series as an array over the space, by its index."""
     if not isinstance(values, pd.Series):
         return values
@@ -118,7 +119,7 @@ def _aligned(name: str, values: Any, layout: Layout, absent: Any) -> Any:
     return whole.to_numpy().reshape(layout.space.shape)
 
 
-def _as_numbers(name: str, stamps: Any) -> tuple[Any, str | None]:
+def _as_numbers(name: str, stamps: object) -> tuple[Any, str | None]:
     """Times, with dates as days since 1970; and if they are dates, one of them as text."""
     if isinstance(stamps, torch.Tensor) or (array := np.asarray(stamps)).dtype.kind in "biuf":
         return stamps, None
@@ -132,48 +133,41 @@ def _as_numbers(name: str, stamps: Any) -> tuple[Any, str | None]:
     return whole, texts[0] if is_dated else None
 
 
-def _from_arrays(frames: Any, times: Any, are_arrivals: bool, exposure: Any) -> Record:
+def _from_arrays(frames: Any, times: object, are_arrivals: bool, exposure: Reals | None) -> Record:
     frames = list(frames) if isinstance(frames, Iterator) else frames
     if not hasattr(frames, "__len__"):
         raise InputError(f"frames must be an array, a list or a table, got {frames!r:.80}")
     given = frames if are_arrivals else range(len(frames)) if times is None else times
-    stamps, date = _as_numbers("the times", given)
+    stamps, day = _as_numbers("the times", given)
     if are_arrivals:
-        return Record(None, stamps, None, date, exposure)
+        return Record(None, stamps, None, day, exposure)
     stamps = as_tensor("times", stamps).flatten().tolist()
     if len(stamps) != len(frames):
         raise InputError(f"there are {len(frames)} frames but {len(stamps)} times")
     if repeated := [time for time, count in Counter(stamps).items() if count > 1]:
         raise InputError(f"several frames have the time {repeated[0]}")
-    return Record(None, frames, [real_number("each time", x) for x in stamps], date, exposure)
+    return Record(None, frames, [real_number("each time", x) for x in stamps], day, exposure)
 
 
 def locate_record(
-    record: Record,
-    layout: Layout,
-    front: Front,
-    *,
-    signal: Any,
-    onset: Any,
-    speed: float | None,
-    cumulative: bool | None,
-    prior: Array | None = None,
-    **options: Any,
+    record: Record, layout: Layout, asked: Query, prior: Array | None = None
 ) -> Outbreak | Posterior:
     """Only sites that the layout lists can be the source."""
-    start = None if onset is None else real_number("onset", record.parse_onset(onset))
-    speed = None if speed is None else real_number("speed", speed, 0)
+    onset = None if asked.onset is None else real_number("onset", record.parse_onset(asked.onset))
+    speed = None if asked.speed is None else real_number("speed", asked.speed, 0)
     if (mask := layout.mask()) is not None and not mask.all():
         prior = mask if prior is None else as_tensor("prior", prior).cpu() * torch.from_numpy(mask)
-    is_stated = not (isinstance(signal, str | None) or start is None or speed is None)
-    is_plain = record.times is not None and not cumulative and record.exposure is None
-    if one_of("front", front, Front) == "sharp" and not (is_stated and is_plain):
-        raise InputError("a sharp front needs the signal, onset and speed, and plain readings")
+    is_plain = record.times is not None and not asked.cumulative and record.exposure is None
+    may_be_sharp = one_of("front", asked.front, Front) != "soft" and is_plain
     try:
-        if front == "soft" or not (is_stated and is_plain):
-            return _soft(record, layout, signal, start, speed, cumulative, prior, **options)
-        assert start is not None
-        return _sharp(record, layout.space, signal, start, speed, prior, **options)
+        if may_be_sharp and speed and not (isinstance(asked.signal, str | None) or onset is None):
+            tracker = SourceTracker(
+                layout.space, asked.signal, prior, speed=speed, backend=asked.backend
+            )
+            return _sharp(record, tracker, onset, asked)
+        if asked.front == "sharp":
+            raise InputError("a sharp front needs the signal, onset and speed, and plain readings")
+        return _soft(record, layout, asked._replace(speed=speed), onset, prior)
     except BadReading as bad:
         if record.label is None:
             raise
@@ -181,20 +175,10 @@ def locate_record(
 
 
 def _soft(
-    record: Record,
-    layout: Layout,
-    signal: Any,
-    onset: float | None,
-    speed: float | None,
-    cumulative: bool | None,
-    prior: Array | None,
-    *,
-    seed: int,
-    device: torch.device | str | None,
-    backend: Backend,
-    progress: bool,
+    record: Record, layout: Layout, asked: Query, onset: float | None, prior: Array | None
 ) -> Outbreak:
     space, weights = layout.space, _weights(layout.space, prior)
+    signal, cumulative, device = asked.signal, asked.cumulative, resolve_device(asked.device)
     if record.times is None:
         if signal not in (None, "arrivals") or cumulative or record.exposure is not None:
             raise InputError("arrival times take no signal or exposure, and are not cumulative")
@@ -216,14 +200,14 @@ def _soft(
         if isinstance(space, MetricSpace)
         else [lattice_metric(space, x) for x in norms]
     )
-    known = weights[sites], onset, speed, isinstance(signal, str | None), resolve_device(device)
+    known = weights[sites], onset, asked.speed, isinstance(signal, str | None), device
     guesses = [
         Case(metric, sites, series, *known, family, spacing)
         for metric, spacing in ((metric, metric.spacing(sites)) for metric in metrics)
         for series, family in readings
     ]
-    with progress_bar("passes", len(guesses) + len(CELLS) - 1, progress) as report:
-        fit = search(guesses, whole_number("seed", seed), report)
+    with progress_bar("passes", len(guesses) + len(CELLS) - 1, asked.progress) as report:
+        fit = search(guesses, whole_number("seed", asked.seed), report)
     return conclude(layout, fit, signal, record.date is not None)
 
 
@@ -233,26 +217,13 @@ def _weights(space: Space, prior: Array | None) -> Reals:
     return weights / weights.sum()
 
 
-def _sharp(
-    record: Record,
-    space: Space,
-    signal: SignalLike,
-    onset: float,
-    speed: Any,
-    prior: Array | None,
-    *,
-    seed: int,
-    device: torch.device | str | None,
-    backend: Backend,
-    progress: bool,
-) -> Posterior:
+def _sharp(record: Record, tracker: SourceTracker, onset: float, asked: Query) -> Posterior:
     """Frames from before the onset are not read; the others stay on their device unless given."""
-    frames: Frames = record.frames
-    stamps, target = record.times or [], None if device is None else resolve_device(device)
-    tracker = SourceTracker(space, signal, prior, speed=speed, backend=backend)
+    frames, stamps = record.frames, record.times or []
+    target = None if asked.device is None else resolve_device(asked.device)
     order = [index for index in np.argsort(stamps).tolist() if stamps[index] >= onset]
     observed = False
-    with progress_bar("frames", len(order), progress) as advance:
+    with progress_bar("frames", len(order), asked.progress) as advance:
         for index in order:
             frame = as_tensor("frames", frames[index])
             if target is not None:

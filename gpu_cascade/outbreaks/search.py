@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ def search(guesses: list[Case], seed: int, report: Callable[[int], None]) -> Fit
     """A pilot for each guess at the metric and signal, then finer passes for the best of them."""
     random, pilots = np.random.default_rng(seed), list[Fit]()
     lots, sample = random.random(len(guesses[0].sites)), guesses[0].series.sample(random)
-    learnt: dict[Any, list[LearntSignal | GrowingCounts]] = {}
+    learnt: dict[object, list[LearntSignal | GrowingCounts]] = {}
     metrics = {case.metric for case in guesses}
     even = {metric: list(scales(metric, guesses[0].sites, lots)) for metric in metrics}
     for case in guesses:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +23,7 @@ _SUREST = 1e4  # of one reading's log-likelihood ratio
 class Series:
     """Frames in order of time. A long record's frames are joined into at most `MOST_BINS` bins."""
 
-    values: NDArray[np.floating[Any]]
+    values: Reals
     """[frames, sites], NaN where unobserved."""
     times: Reals
     exposure: Reals
@@ -40,7 +39,7 @@ class Series:
     def bins(self) -> Integers:
         return self.ends.searchsorted(np.arange(len(self.times)), "right")
 
-    def at(self, sites: Any) -> "Series":
+    def at(self, sites: Integers | slice) -> "Series":
         exposure = self.exposure if self.exposure.shape[1] == 1 else self.exposure[:, sites]
         return Series(self.values[:, sites], self.times, exposure)
 

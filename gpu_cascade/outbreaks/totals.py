@@ -1,7 +1,5 @@
 """Running totals: telling them from new counts, and taking them apart."""
 
-from typing import Any
-
 import numpy as np
 
 from ..errors import InputError
@@ -9,7 +7,7 @@ from ..tensors import Integers, Reals
 from .series import step_of
 
 
-def check_not_cumulative(values: Any) -> None:
+def check_not_cumulative(values: Reals) -> None:
     """New counts fall about as often as they rise, and fall at times even while they grow."""
     steps, _ = _changes(values)
     later = steps[1:][(values - steps)[1:] > 0]
@@ -21,7 +19,7 @@ def check_not_cumulative(values: Any) -> None:
         )
 
 
-def _changes(totals: Any) -> tuple[Any, Integers]:
+def _changes(totals: Reals) -> tuple[Reals, Integers]:
     """Since each site's last reading, and the frame of that, or -1."""
     frames = np.arange(len(totals), dtype=np.int32)[:, None]
     last = np.maximum.accumulate(np.where(np.isnan(totals), -1, frames))
@@ -29,7 +27,7 @@ def _changes(totals: Any) -> tuple[Any, Integers]:
     return totals - np.where(last < 0, 0, np.take_along_axis(totals, last.clip(0), 0)), last
 
 
-def increments(totals: Any, times: Reals) -> tuple[Any, Reals]:
+def increments(totals: Reals, times: Reals) -> tuple[Reals, Reals]:
     """New counts, and the time in which each came, from running totals that may be corrected down.
 
     A first total came in an unknown time, which is taken as long enough for it to be no surge.

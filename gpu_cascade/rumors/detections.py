@@ -1,16 +1,19 @@
 """How well an estimator found the sources of simulated rumors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..errors import whole_number
-from ..intervals import Estimate, estimate_mean, estimate_rate, summary_row
+from ..intervals import Estimate, estimate_mean, estimate_rate
 from ..kernels.limits import require_memory
-from ..simulation.runner import Columns, Experiment, run_trials
+from ..simulation.comparisons import part_of, summary_table
+from ..simulation.runner import Experiment, Sharing, run_trials
+from ..simulation.runner.checkpoints import Columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,10 +86,8 @@ class Comparison(dict[str, Detections]):
     """The detections of several methods on the same snapshots, by method."""
 
     def table(self, level: float = 0.95) -> "pd.DataFrame":
-        import pandas as pd
-
-        rows = [{"method": name} | summary_row(found, level) for name, found in self.items()]
-        return pd.DataFrame(rows).drop(columns="unfinished")
+        """A row for each method, with its rates and their intervals at `level`."""
+        return summary_table("method", self, level).drop(columns="unfinished")
 
 
 def empty_columns(trials: int, methods: dict[str, bool]) -> Columns:
@@ -98,12 +99,12 @@ def empty_columns(trials: int, methods: dict[str, bool]) -> Columns:
     }
 
 
-def run_methods(experiment: Experiment, trials: int, **options: Any) -> Comparison:
+def run_methods(
+    experiment: Experiment, methods: Sequence[str], trials: int, sharing: Sharing
+) -> Comparison:
     """Run an experiment whose columns are `empty_columns`."""
-    trials, by_method = whole_number("trials", trials, 1), dict[str, Any]()
-    size = _TRIAL_BYTES * trials * len(experiment.columns(0)) // len(_KINDS)
-    require_memory(f"the results of {trials:,} trials", size)
-    for key, column in run_trials(experiment, trials, **options).items():
-        method, name = key.split(".")
-        by_method.setdefault(method, {})[name] = torch.from_numpy(column)
-    return Comparison({method: Detections(**columns) for method, columns in by_method.items()})
+    size = _TRIAL_BYTES * whole_number("trials", trials, 1) * len(experiment.columns(0))
+    require_memory(f"the results of {trials:,} trials", size // len(_KINDS))
+    columns = run_trials(experiment, int(trials), sharing)
+    tensors = {name: torch.from_numpy(column) for name, column in columns.items()}
+    return Comparison({method: Detections(**part_of(tensors, method)) for method in methods})

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import gammaln, xlog1py, xlogy
 
 from ..errors import InputError, real_number, whole_number
@@ -76,7 +77,7 @@ class ParametricLaw(DistanceLaw):
             raise InputError(f"theta must be from 0 to {self._highest:g}, got {self.theta!r}")
 
     @abstractmethod
-    def _log_weights(self, theta: Any, hops: Integers) -> Reals: ...
+    def _log_weights(self, theta: Reals, hops: Integers) -> Reals: ...
 
     @abstractmethod
     def span(self, shells: int) -> tuple[float, float]:
@@ -89,7 +90,7 @@ class ParametricLaw(DistanceLaw):
     def at(self, theta: float | None) -> Self:
         return replace(self, theta=theta)
 
-    def log_probs_at(self, thetas: Any, shells: int) -> Reals:
+    def log_probs_at(self, thetas: ArrayLike, shells: int) -> Reals:
         """[*thetas, shells]."""
         weights = self._log_weights(np.asarray(thetas, float)[..., None], np.arange(1, shells + 1))
         return weights - log_sum(weights)[..., None]
@@ -121,7 +122,7 @@ class Zipf(ParametricLaw):
     [0.545, 0.273, 0.182]
     """
 
-    def _log_weights(self, theta: Any, hops: Integers) -> Reals:
+    def _log_weights(self, theta: Reals, hops: Integers) -> Reals:
         return -theta * np.log(hops)
 
     def span(self, shells: int) -> tuple[float, float]:
@@ -133,7 +134,7 @@ class Geometric(ParametricLaw):
 
     _highest = 1
 
-    def _log_weights(self, theta: Any, hops: Integers) -> Reals:
+    def _log_weights(self, theta: Reals, hops: Integers) -> Reals:
         return xlog1py(hops - 1, -theta)
 
     def span(self, shells: int) -> tuple[float, float]:
@@ -143,7 +144,7 @@ class Geometric(ParametricLaw):
 class TruncatedPoisson(ParametricLaw):
     """P(l) ∝ θ^l / l!."""
 
-    def _log_weights(self, theta: Any, hops: Integers) -> Reals:
+    def _log_weights(self, theta: Reals, hops: Integers) -> Reals:
         return xlogy(hops - 1, theta) - gammaln(hops + 1)
 
     def span(self, shells: int) -> tuple[float, float]:
@@ -195,7 +196,7 @@ class Empirical(DistanceLaw):
         return xlogy(1, np.divide(self.weights[:shells], total))
 
 
-def as_law(name: str, law: Any) -> DistanceLaw:
+def as_law(name: str, law: object) -> DistanceLaw:
     if not isinstance(law, DistanceLaw):
         raise InputError(
             f"{name} must be a Zipf, Geometric, TruncatedPoisson, Uniform or Empirical law, "

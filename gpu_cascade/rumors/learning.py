@@ -5,7 +5,6 @@ protector, each divided by the size of its shell unless the form is the paper's.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -52,7 +51,7 @@ def most_likely(
         if span[0] >= span[1]:
             raise InputError(f"span must rise, got {span}")
 
-    def height(theta: Any) -> float:
+    def height(theta: float) -> float:
         return _log_likelihoods(evidence, law.log_probs_at([theta], shells)).sum()
 
     thetas, table = grid(law, shells, span)

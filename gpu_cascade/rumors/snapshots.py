@@ -1,5 +1,6 @@
 """One snapshot of a rumor on a graph, checked against the model."""
 
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -9,8 +10,11 @@ import numpy as np
 from ..errors import InputError
 from ..kernels.graphs.arcs import among
 from ..kernels.graphs.search import Search, search
-from ..model.spaces.graphs import Graph
+from ..model.spaces.graphs import Graph, Nodes
 from ..tensors import Integers, Mask, Reals
+
+States = Mapping[str, Any]
+"""A snapshot as the arguments `infected`, `protected`, `unknown` and `protector` of `locate`."""
 
 _NONE = np.zeros(0, int)
 
@@ -96,15 +100,15 @@ class Snapshot:
         mask[self.members.searchsorted(nodes)] = True
         return mask
 
-    def _joined(self, through: Mask, start: Any) -> Mask:
+    def _joined(self, through: Mask, start: int | np.integer) -> Mask:
         return search(self.arcs.only(through[self.arcs.ends]), start).hops_to(len(self)) >= 0
 
-    def _label(self, node: Any) -> str:
+    def _label(self, node: int | np.integer) -> str:
         return repr(self.graph.nodes[self.members[node]])
 
 
 def read_snapshot(
-    graph: Graph, infected: Any, protected: Any, unknown: Any, protector: Any
+    graph: Graph, infected: Nodes, protected: Nodes, unknown: Nodes, protector: Hashable | None
 ) -> Snapshot:
     """From the user's labels. Where any node is protected the protector is, listed or not."""
     labels = {"infected": infected, "protected": protected, "unknown": unknown}

@@ -1,8 +1,9 @@
 """The frames that a whole-trial kernel is given, planned ahead only as far as trials need."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ _MOST_BYTES = 2**29  # of tables
 
 class Planned(NamedTuple):
     course: Course
-    tables: Any
+    tables: object
     ball_cells: tuple[int, ...]
     is_final: bool  # whether no longer course can be planned
 
@@ -86,10 +87,10 @@ class Planner:
 _shared_planner = lru_cache(maxsize=32)(Planner)
 
 
-def planner(space: Lattice, candidates: Region, *rest: Any) -> Planner:
+def planner_for(candidates: Region) -> Callable[..., Planner]:
     """A small course is kept for the next run, whatever its signal, weights and rules."""
     is_kept = candidates.size <= SMALL and kernels.is_bare()
-    return (_shared_planner if is_kept else Planner)(space, candidates, *rest)
+    return _shared_planner if is_kept else Planner
 
 
 def noise_on(planned: Planned, law: Law, shape: tuple[int, ...]) -> Noise | None:

@@ -1,6 +1,6 @@
 """A lattice, a signal and a prior, as a source of numbered trials."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import torch
@@ -16,11 +16,25 @@ from ..tensors import Array, send
 from ..tracking.state import single_prior
 from .batches import Batches
 from .origins import Origins
-from .runner import Folder, backend_to_resume, own_device
+from .runner import Sharing
+from .runner.checkpoints import Folder, backend_to_resume
+from .runner.ranks import own_device
 from .simulator import Simulation
 
 # Trials that fit or certify a rule have numbers that no trial which judges it can have.
 TRAINING, CERTIFYING = 2**62, 2**61
+
+
+class RunOptions(TypedDict, total=False):
+    """The options of `monte_carlo` that say how trials are run."""
+
+    seed: int
+    batch_size: int | None
+    device: torch.device | str | None
+    backend: Backend
+    checkpoint: Folder | None
+    distributed: bool
+    progress: bool
 
 
 class Problem:
@@ -31,14 +45,16 @@ class Problem:
         space: Space,
         signal: SignalLike,
         prior: Array | None,
-        *,
-        seed: int,
-        horizon: int | None,
-        batch_size: int | None,
-        device: torch.device | str | None,
-        backend: Backend,
+        horizon: int | None = None,
+        seed: int = 0,
+        batch_size: int | None = None,
+        device: torch.device | str | None = None,
+        backend: Backend = "auto",
         checkpoint: Folder | None = None,
+        distributed: bool = True,
+        progress: bool = True,
     ) -> None:
+        self.sharing = Sharing(checkpoint, distributed, progress)
         self.space, self.signal = space, as_signal(signal, as_space(space).shape)
         self.horizon = space.diameter if horizon is None else whole_number("horizon", horizon)
         self.seed = whole_number("seed", seed)
@@ -48,22 +64,19 @@ class Problem:
         simulation = Simulation(space, self.signal, origins, backend)
         self.batches = Batches(simulation, self.horizon, batch_size)
 
-    def model(self) -> dict[str, Any]:
+    def model(self) -> dict[str, object]:
         """The prior is given whatever its scale and type, and however its logarithms round."""
         values, region = single_prior(self.space, self._prior)
         weights = values[0].numpy(force=True).round(9) + 0.0  # adding zero clears its sign
         prior = {"box": region.outline, "rows": region.runs, "weights": weights}
         return {"space": self.space, "signal": self.signal, "prior": prior}
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """All that a trial's frames depend on, apart from its number."""
         backend = kernels.resolve(self.backend, self.device)
         where = {"device": self.device.type, "backend": backend}
         return self.model() | {"horizon": self.horizon, "seed": self.seed} | where
 
     def starts(self, trials: range) -> Starts:
-        keys, bounds = (
-            np.array([skip(seed_key(self.seed), trials.start)]),
-            np.array([0, len(trials)]),
-        )
-        return Starts(send(keys, self.device), send(bounds, self.device), len(trials))
+        keys = send(np.array([skip(seed_key(self.seed), trials.start)]), self.device)
+        return Starts(keys, send(np.array([0, len(trials)]), self.device), len(trials))

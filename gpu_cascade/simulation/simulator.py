@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from math import nan, prod
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ from ..tracking.filter import add_evidence
 from ..tracking.irregular import posterior_class
 from ..tracking.posterior import Posterior
 from ..tracking.state import FilterState
-from .courses import Planner, planner
+from .courses import Planner, planner_for
 from .origins import Origins
 
 _WIDE_BYTES = 96  # a cell of the window, where readings are drawn and weighed apart
@@ -93,10 +93,8 @@ class Simulation:
 
     @cached_property
     def planner(self) -> Planner:
-        first = self._window, self.clock, self.speed
-        return planner(
-            cast(Lattice, self.space), self.candidates, *first, self.device, self.backend
-        )
+        first = self._window, self.clock, self.speed, self.device, self.backend
+        return planner_for(self.candidates)(self.space, self.candidates, *first)
 
     @cached_property
     def _shares(self) -> tuple[Tensor, Tensor, Tensor]:

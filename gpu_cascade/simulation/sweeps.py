@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
 from ..errors import InputError, real_number
 from ..intervals import Result, summary_row
-from .runner import Folder, exist_anywhere, subfolder
+from .runner import exist_anywhere
+from .runner.checkpoints import Folder, subfolder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,11 +18,11 @@ if TYPE_CHECKING:
 
 def sweep(
     experiment: Callable[..., Result],
-    grid: Mapping[str, Iterable[Any] | Mapping[Any, Any]],
+    grid: Mapping[str, Iterable[object]],
     *,
     level: float = 0.95,
     checkpoint: Folder | None = None,
-    **common: Any,
+    **common: object,
 ) -> "pd.DataFrame":
     """Call `experiment(**point, **common)` at each point of a grid, and tabulate the summaries.
 
@@ -42,9 +43,11 @@ def sweep(
     if both := sorted(set(axes) & set(common)):
         raise InputError(f"{both[0]} is given both in the grid and beside it")
     points = [dict(zip(axes, labels, strict=True)) for labels in product(*axes.values())]
-    folders = [] if checkpoint is None else [subfolder(checkpoint, point) for point in points]
+    folders = (
+        [] if checkpoint is None else [subfolder(checkpoint, _as_saved(point)) for point in points]
+    )
     # Points that have begun go first, so that other settings are refused before any is added.
-    begun = exist_anywhere(folders, common.get("distributed", True)) or [False] * len(points)
+    begun = exist_anywhere(folders, bool(common.get("distributed", True))) or [False] * len(points)
 
     rows = {}
     for k in sorted(range(len(points)), key=begun.__getitem__, reverse=True):
@@ -59,7 +62,13 @@ def sweep(
     return pd.DataFrame([rows[k] for k in sorted(rows)])
 
 
-def _labelled(name: str, values: Any) -> Mapping[Any, Any]:
+def _as_saved(point: Mapping[str, object]) -> dict[str, object]:
+    """Folders are named by the labels, in which format 1 spells out a rule's default objective."""
+    default = "objective=None", "objective='squared'"
+    return {name: x.replace(*default) if isinstance(x, str) else x for name, x in point.items()}
+
+
+def _labelled(name: str, values: Iterable[object]) -> Mapping[object, object]:
     if isinstance(values, Tensor | np.ndarray) and values.ndim == 1:
         values = values.tolist()
     if isinstance(values, str) or not np.iterable(values):
@@ -71,7 +80,7 @@ def _labelled(name: str, values: Any) -> Mapping[Any, Any]:
     return labelled
 
 
-def _label(name: str, value: Any) -> Any:
+def _label(name: str, value: object) -> object:
     value = value.item() if isinstance(value, np.generic) else value
     if value is None or isinstance(value, int | float | str):
         return value

@@ -1,10 +1,9 @@
 """Running sums of trials. They are exact, so the order of chunks and ranks cannot show in them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from fractions import Fraction
 from math import frexp, ldexp, nan, sqrt
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +15,9 @@ class Totals:
     """The sum, and the sum of squares, of each of some named samples."""
 
     def __init__(self) -> None:
-        self.sums: Any = Counter()
+        self.sums: defaultdict[str, Fraction] = defaultdict(Fraction)
 
-    def add(self, samples: Mapping[str, NDArray[Any]]) -> None:
+    def add(self, samples: Mapping[str, NDArray[np.number]]) -> None:
         for name, sample in samples.items():
             for first in range(0, len(sample), 2**_BLOCK_BITS):
                 values = sample[first : first + 2**_BLOCK_BITS].astype(float)
@@ -29,7 +28,8 @@ class Totals:
         return {name: str(total) for name, total in self.sums.items()}
 
     def add_text(self, sums: Mapping[str, str]) -> None:
-        self.sums.update({name: Fraction(text) for name, text in sums.items()})
+        for name, text in sums.items():
+            self.sums[name] += Fraction(text)
 
     def mean_and_error(self, name: str, count: int) -> tuple[float, float]:
         """The standard error of a single value is NaN."""

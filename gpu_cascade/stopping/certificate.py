@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil, hypot, log
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import torch
@@ -12,17 +12,17 @@ from torch import Tensor
 
 from ..errors import InputError, real_number, whole_number
 from ..intervals import Estimate, estimate_mean
-from ..kernels import Backend
 from ..kernels.keys import word
 from ..model.signals import SignalLike
 from ..model.spaces.space import Space
-from ..simulation.problem import CERTIFYING, Problem
-from ..simulation.runner import Columns, Folder, run_trials, subfolder
+from ..simulation.problem import CERTIFYING, Problem, RunOptions
+from ..simulation.runner import run_trials
+from ..simulation.runner.checkpoints import Columns, subfolder
 from ..simulation.simulator import Batch
 from ..tensors import Array
 from ..tracking.posterior import Posterior
 from . import OptimalRule, VarianceRule
-from .montecarlo import monte_carlo
+from .montecarlo import run_rules
 from .results import Trials
 from .rollouts import PILOT, Futures
 
@@ -92,14 +92,8 @@ def certify(
     paths: int = 2000,
     rollouts: int = 1024,
     level: float = 0.95,
-    seed: int = 0,
-    batch_size: int | None = None,
-    device: torch.device | str | None = None,
-    backend: Backend = "auto",
-    checkpoint: Folder | None = None,
-    distributed: bool = True,
-    progress: bool = True,
     keep: int | None = None,
+    **options: Unpack[RunOptions],
 ) -> Certificate:
     """Bound a fitted rule's risk from above on fresh `trials`, and every rule's from below.
 
@@ -111,14 +105,11 @@ def certify(
         raise InputError(f"certify takes a rule from fit_optimal, got {rule!r}")
     level, trials = real_number("level", level, 0, 1), whole_number("trials", trials, 2)
     paths, rollouts = whole_number("paths", paths, 2), whole_number("rollouts", rollouts, PILOT)
-    options: dict[str, Any] = {"seed": seed, "horizon": rule.horizon, "batch_size": batch_size}
-    options |= {"device": device, "backend": backend, "checkpoint": checkpoint}
-    sharing: dict[str, Any] = {"distributed": distributed, "progress": progress}
-
-    result = monte_carlo(space, signal, rule, prior, trials=trials, keep=keep, **options, **sharing)
-    experiment = _Regrets(Problem(space, signal, prior, **options), rule, rollouts)
-    folder = None if checkpoint is None else subfolder(checkpoint, {"rollouts": rollouts})
-    regrets = run_trials(experiment, paths, checkpoint=folder, **sharing)["regret"]
+    problem = Problem(space, signal, prior, rule.horizon, **options)
+    (result,), folder = run_rules(problem, [rule], trials, keep), problem.sharing.checkpoint
+    folder = None if folder is None else subfolder(folder, {"rollouts": rollouts})
+    sharing = problem.sharing._replace(checkpoint=folder)
+    regrets = run_trials(_Regrets(problem, rule, rollouts), paths, sharing)["regret"]
     return Certificate(result, torch.from_numpy(regrets), level)
 
 
@@ -134,7 +125,7 @@ class _Regrets:
     rule: OptimalRule
     rollouts: int
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         own = {"experiment": "regret", "rule": self.rule, "rollouts": self.rollouts}
         return own | self.problem.settings()
 

@@ -2,11 +2,9 @@
 
 from functools import cache
 from math import prod
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import whole_number
@@ -19,7 +17,7 @@ from ..progress import progress_bar
 from ..simulation.problem import TRAINING, Problem
 from ..simulation.runner import is_first_rank
 from ..simulation.runner.settings import describe
-from ..tensors import Array
+from ..tensors import Array, Integers, Reals
 from ..tracking.posterior import Objective
 from . import OptimalRule, VarianceRule
 from .outcomes import OutcomeRecorder
@@ -61,8 +59,7 @@ def fit_optimal(
     bound = VarianceRule(site_cost, tight=True, objective=objective)
     paths = whole_number("paths", paths, 1)
     require_memory(f"the features of {paths:,} paths", _PATH_BYTES * paths)
-    options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
-    problem = Problem(space, signal, prior, seed=seed, horizon=horizon, **options)
+    problem = Problem(space, signal, prior, horizon, seed, batch_size, device, backend)
     starts = problem.starts(range(TRAINING, TRAINING + paths))
     recorder = OutcomeRecorder(problem.batches, [bound], starts, keep="trace")
     with progress_bar("training paths", paths, progress and is_first_rank()) as report:
@@ -80,25 +77,23 @@ def fit_optimal(
         onward[places] = np.where(goes_on, toll + later, loss)
         if stages or stage.costs.any():
             stages.append(stage)
-    model = describe(problem.model())
-    return OptimalRule(
-        model, problem.horizon, tuple(stages[::-1]), float(site_cost), objective=objective
-    )
+    fitted = describe(problem.model()), problem.horizon, tuple(stages[::-1])
+    return OptimalRule(*fitted, float(site_cost), objective=objective)
 
 
-def _joined(pieces: list[tuple[Tensor, ...]]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _joined(pieces: list[tuple[Tensor, ...]]) -> tuple[Integers, Reals]:
     """The paths that reach a time, and their rows of the trace."""
     parts = zip(*pieces, strict=True)
     counts, places, rows = (np.concatenate([x.numpy(force=True) for x in part]) for part in parts)
     return (places, rows) if counts.all() else (places[counts], rows[counts])
 
 
-def _regress(found: NDArray[Any], costs: NDArray[Any]) -> Stage:
+def _regress(found: Integers, costs: Reals) -> Stage:
     """A smooth surface through the mean costs in bins of the features."""
     if not len(costs):
         return Stage(np.zeros(2, np.int32), np.ones(2, np.int32), np.zeros(BINS, np.float32))
     low, high = (np.array([end(column) for column in found.T]) for end in (np.min, np.max))
-    stage = Stage(low, ((high - low) // BINS + 1).astype(np.int32), None)
+    stage = Stage(low, ((high - low) // BINS + 1).astype(np.int32), costs)
     cells, mean = stage.cells(found), costs.mean()
     counts, sums = (np.bincount(cells, w, prod(BINS)).reshape(BINS) for w in (None, costs - mean))
     (rows, columns), (row_pairs, column_pairs), penalty = _splines()
@@ -112,7 +107,7 @@ def _regress(found: NDArray[Any], costs: NDArray[Any]) -> Stage:
 
 
 @cache
-def _splines() -> tuple[list[NDArray[Any]], list[NDArray[Any]], NDArray[Any]]:
+def _splines() -> tuple[list[Reals], list[Reals], Reals]:
     """For each feature, hat functions on its bins and their products; then the penalty."""
     hats = [
         np.maximum(1 - np.abs(np.linspace(0, knots - 1, bins)[:, None] - np.arange(knots)), 0)

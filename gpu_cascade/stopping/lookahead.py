@@ -38,10 +38,11 @@ class LookaheadRule(BuiltIn):
     def __call__(self, posterior: Posterior) -> Tensor:
         # Once every ball is the lattice, neither the loss nor the cost changes.
         end = min(self.time, ceil(posterior.space.diameter / posterior.speed))
-        due = FixedTime(end, self.site_cost, objective=self.objective)
+        objective = self.objective or posterior.space.objective
+        due = FixedTime(end, self.site_cost, objective=objective)
         if posterior.time >= end:
             return due(posterior)
-        loss = posterior.expected_loss(self.objective).reshape(-1)
+        loss = posterior.expected_loss(objective).reshape(-1)
         hopeless = self.site_cost * posterior.affected_by(end).reshape(-1) >= loss
         bits = loss.float().contiguous().view(torch.int32).long()
         keys = word(trial_keys(self.seed, bits), int(posterior.radius))

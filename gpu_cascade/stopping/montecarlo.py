@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Unpack
 
 import torch
 
@@ -12,14 +12,17 @@ from ..kernels import Backend
 from ..kernels.limits import require_memory
 from ..model.signals import SignalLike
 from ..model.spaces.space import Space, as_space
-from ..simulation.problem import Problem
-from ..simulation.runner import Columns, Folder, Tally, run_trials
+from ..simulation.comparisons import Label, part_of
+from ..simulation.problem import Problem, RunOptions
+from ..simulation.runner import Tally, run_trials
+from ..simulation.runner.checkpoints import Columns, Folder
 from ..simulation.totals import Totals
 from ..tensors import Array
 from . import ConfidenceRule, FixedTime, OptimalRule, VarianceRule
+from .base import for_space
 from .outcomes import OutcomeRecorder, groups
-from .results import Comparison, Label, Trials, empty_columns, write_columns
-from .rules import Rule, as_rule, objective_of
+from .results import Comparison, Trials, empty_columns, write_columns
+from .rules import Rule, objective_of
 
 _RESULT_BYTES = 160  # a trial, with the temporaries of a summary
 
@@ -59,11 +62,10 @@ def monte_carlo(
     >>> result.source.shape, result.unfinished
     (torch.Size([500, 2]), 0)
     """
-    options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
-    options |= {"seed": seed, "checkpoint": checkpoint}
-    rules = [VarianceRule(objective=as_space(space).objective) if rule is None else as_rule(rule)]
-    problem = Problem(space, signal, prior, horizon=_horizon(space, rules, horizon), **options)
-    return _run(problem, rules, trials, checkpoint, distributed, progress, keep)[0]
+    rules = [for_space(VarianceRule() if rule is None else rule, as_space(space))]
+    options = seed, batch_size, device, backend, checkpoint, distributed, progress
+    problem = Problem(space, signal, prior, _horizon(space, rules, horizon), *options)
+    return run_rules(problem, rules, trials, keep)[0]
 
 
 def compare(
@@ -73,14 +75,8 @@ def compare(
     prior: Array | None = None,
     *,
     trials: int = 10_000,
-    seed: int = 0,
     horizon: int | None = None,
-    batch_size: int | None = None,
-    device: torch.device | str | None = None,
-    backend: Backend = "auto",
-    checkpoint: Folder | None = None,
-    distributed: bool = True,
-    progress: bool = True,
+    **options: Unpack[RunOptions],
 ) -> Comparison[Label]:
     """`monte_carlo` for several labelled rules, on the same paths, which they mostly read once.
 
@@ -92,29 +88,20 @@ def compare(
     """
     if not (isinstance(rules, Mapping) and rules):
         raise InputError(f"rules must be a dict from labels to rules, got {rules!r}")
-    options: dict[str, Any] = {"batch_size": batch_size, "device": device, "backend": backend}
-    options |= {"seed": seed, "checkpoint": checkpoint}
-    chosen = list(map(as_rule, rules.values()))
-    problem = Problem(space, signal, prior, horizon=_horizon(space, chosen, horizon), **options)
-    results = _run(problem, chosen, trials, checkpoint, distributed, progress)
-    return Comparison(zip(rules, results, strict=True))
+    chosen = [for_space(rule, as_space(space)) for rule in rules.values()]
+    problem = Problem(space, signal, prior, _horizon(space, chosen, horizon), **options)
+    return Comparison(zip(rules, run_rules(problem, chosen, trials), strict=True))
 
 
 def _horizon(space: Space, rules: Sequence[Rule], horizon: int | None) -> int:
     times = [rule.time for rule in rules if isinstance(rule, FixedTime)]
-    return max([as_space(space).diameter, *times]) if horizon is None else horizon
+    return max([space.diameter, *times]) if horizon is None else horizon
 
 
-def _run(
-    problem: Problem,
-    rules: Sequence[Rule],
-    trials: int,
-    checkpoint: Folder | None,
-    distributed: bool,
-    progress: bool,
-    keep: int | None = None,
+def run_rules(
+    problem: Problem, rules: Sequence[Rule], trials: int, keep: int | None = None
 ) -> list[Trials]:
-    """`keep` is for a single rule."""
+    """The trials of each rule. `keep` is for a single rule."""
     trials, tally = whole_number("trials", trials, 1), None
     kept = trials if keep is None else min(whole_number("keep", keep, 1), trials)
     require_memory(f"the results of {kept:,} trials", _RESULT_BYTES * kept * len(rules))
@@ -123,19 +110,15 @@ def _run(
             rule.check(problem.model())
 
     def result_of(columns: Columns, number: int = 0) -> Trials:
-        tensors: dict[str, Any] = {
-            name: torch.from_numpy(x) for name, x in _of_rule(columns, number).items()
-        }
-        rule = rules[number]
+        rule, arrays = rules[number], part_of(columns, number)
         within = rule.distance if isinstance(rule, ConfidenceRule) else None
-        own = float(rule.site_cost), objective_of(rule), problem.horizon
-        return Trials(*own, **tensors, within=within)
+        cost, objective = float(rule.site_cost), objective_of(rule)
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return Trials(cost, objective, problem.horizon, **tensors, within=within, whole_run=None)
 
     if kept < trials:
         tally = Tally(kept, lambda columns: result_of(columns).samples(), Totals())
-    sharing = {"distributed": distributed, "progress": progress}
-    experiment = _Experiment(problem, rules)
-    columns = run_trials(experiment, trials, checkpoint=checkpoint, tally=tally, **sharing)
+    columns = run_trials(_Experiment(problem, rules), trials, problem.sharing, tally)
     results = [result_of(columns, number) for number in range(len(rules))]
     if tally:
         results = [replace(results[0], whole_run=(trials, tally.totals))]
@@ -151,17 +134,12 @@ def _run(
     return results
 
 
-def _of_rule(columns: Columns, number: int) -> Columns:
-    prefix = f"{number}."
-    return {name.removeprefix(prefix): x for name, x in columns.items() if name.startswith(prefix)}
-
-
 @dataclass
 class _Experiment:
     problem: Problem
     rules: Sequence[Rule]
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         rules = {f"rule {k}" if k else "rule": rule for k, rule in enumerate(self.rules)}
         return {"experiment": "lattice"} | self.problem.settings() | rules
 
@@ -181,4 +159,4 @@ class _Experiment:
             recorder = OutcomeRecorder(batches, [self.rules[number] for number in group], starts)
             ends = recorder.run(report) if group is passes[-1] else recorder.run()
             for place, number in enumerate(group):
-                write_columns(ends, place, self.problem.space, _of_rule(out, number))
+                write_columns(ends, place, self.problem.space, part_of(out, number))

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..errors import InputError
@@ -31,7 +30,7 @@ class OptimalRule(BuiltIn):
     horizon: int
     stages: tuple[Stage, ...]
     site_cost: float
-    _ready: dict[Any, Any] = field(default_factory=dict, init=False)
+    _ready: dict[object, list[Stage]] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return f"OptimalRule(site_cost={self.site_cost:g}, objective={self.objective!r})"
@@ -48,7 +47,7 @@ class OptimalRule(BuiltIn):
             raise InputError(f"the optimal rule is for whole times, got {posterior.time:g}")
         return self.threshold._replace(stages=stages).decide(posterior)
 
-    def check(self, model: Mapping[str, Any]) -> None:
+    def check(self, model: Mapping[str, object]) -> None:
         """Refuse any of a lattice, signal or prior that it was not fitted for."""
         given = describe(model)
         if found := difference({name: self.model.get(name) for name in given}, given):
@@ -56,15 +55,16 @@ class OptimalRule(BuiltIn):
 
     def _stages_for(self, posterior: Posterior) -> list[Stage]:
         key = posterior.space, posterior.signal, posterior.speed, posterior.device
-        if self._ready.get("key") != key:
+        if key not in self._ready:
             self.check({"space": posterior.space, "signal": posterior.signal})
             if posterior.speed != 1:
                 raise InputError(f"the optimal rule is for a speed of 1, got {posterior.speed:g}")
             moved = ([send(part.ravel(), posterior.device) for part in s] for s in self.stages)
-            self._ready.update(stages=list(map(Stage._make, moved)), key=key)
-        return self._ready["stages"]
+            self._ready.clear()
+            self._ready[key] = list(map(Stage._make, moved))
+        return self._ready[key]
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         own = {name: getattr(self, name) for name in ("site_cost", "objective", "horizon", "model")}
         return own | {"stages": list(map(list, self.stages))}
 
@@ -86,9 +86,9 @@ class OptimalRule(BuiltIn):
             raise InputError(f"{path} is not a usable optimal rule: {error}") from None
 
 
-def _stage(low: Any, width: Any, costs: Any) -> Stage:
-    low, width = np.array([low, width], np.int32).reshape(2, 2)
-    table: NDArray[Any] = np.array(costs, np.float32).reshape(BINS)
-    if not ((width > 0).all() and np.isfinite(table).all()):
+def _stage(low: ArrayLike, width: ArrayLike, costs: ArrayLike) -> Stage:
+    first, step = np.array([low, width], np.int32).reshape(2, 2)
+    table = np.array(costs, np.float32).reshape(BINS)
+    if not ((step > 0).all() and np.isfinite(table).all()):
         raise ValueError("a stage is damaged")
-    return Stage(low, width, table)
+    return Stage(first, step, table)

@@ -1,23 +1,23 @@
 """What a Monte Carlo run found: each trial, and their summary."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..intervals import Estimate, estimate_mean, mean_and_error, summary_row, t_interval
+from ..intervals import Estimate, mean_and_error, t_interval
 from ..kernels.courses import ESTIMATE, Ends
 from ..model.spaces.lattice import Lattice
 from ..model.spaces.space import Objective, Space
-from ..simulation.runner import Columns
+from ..simulation.comparisons import Label, summary_table
+from ..simulation.runner.checkpoints import Columns
 from ..simulation.totals import Totals
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Label = TypeVar("Label")
 
 _MEANS = "risk", "stop_time", "squared_error", "distance", "affected"
 _SCALARS = "stop_time", "variance", "expected_loss", "affected"  # as in `Ends.tables`
@@ -160,11 +160,7 @@ class Comparison(dict[Label, Trials]):
 
         The excess is paired by path, so its standard error is far below that of either risk.
         """
-        import pandas as pd
-
-        first, rows = next(iter(self.values())).expected_cost, []
-        for label, result in self.items():
-            excess = estimate_mean(result.expected_cost - first, level)
-            paired = {"excess": excess.mean, "excess_se": excess.se}
-            rows.append({"rule": label} | summary_row(result, level) | paired)
-        return pd.DataFrame(rows)
+        first = next(iter(self.values())).expected_cost
+        paired = (mean_and_error(result.expected_cost - first) for result in self.values())
+        excess, se = zip(*paired, strict=True)
+        return summary_table("rule", self, level).assign(excess=excess, excess_se=se)

@@ -1,16 +1,13 @@
 """The expected cost of reading on, from futures that are simulated out of a posterior."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ..kernels.courses import LOSS, Starts
 from ..kernels.keys import word
 from ..simulation.batches import HOST_BATCH_TRIALS, Batches
 from ..simulation.simulator import Simulation
-from ..tensors import send
+from ..tensors import Integers, Reals, send
 from ..tracking.posterior import Posterior
 from .outcomes import OutcomeRecorder
 from .rules import Rule, objective_of
@@ -47,7 +44,7 @@ class Futures:
             extra[rows] += send(means.astype(np.float32), extra.device)
         return extra
 
-    def _costs(self, simulation: Simulation, keys: Tensor, counts: NDArray[Any]) -> NDArray[Any]:
+    def _costs(self, simulation: Simulation, keys: Tensor, counts: Integers) -> Reals:
         """Of some futures of each row: the final loss, and the sites reached after one frame."""
         bounds = np.r_[0, counts.cumsum()]
         starts = Starts(keys, send(bounds, simulation.device), int(bounds[-1]))

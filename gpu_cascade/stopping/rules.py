@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil, inf, prod
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import InputError, one_of, real_number
 from ..kernels.courses import BINS, Thresholds
-from ..tensors import send
+from ..tensors import Integers, Reals, send
 from ..tracking.posterior import Objective, Posterior
 
 _NEVER = 2**31 - 1  # frames
@@ -31,10 +31,10 @@ class Rule(Protocol):
 
 
 def objective_of(rule: Rule) -> Objective:
-    return getattr(rule, "objective", "squared")
+    return getattr(rule, "objective", None) or "squared"
 
 
-def as_rule(rule: Any) -> Rule:
+def as_rule(rule: Rule) -> Rule:
     if isinstance(rule, type) or not (callable(rule) and hasattr(rule, "site_cost")):
         raise InputError(
             f"rule must be callable and have a site_cost, as VarianceRule(); got {rule!r}"
@@ -44,7 +44,7 @@ def as_rule(rule: Any) -> Rule:
     return rule
 
 
-def features(posterior: Posterior, objective: Objective) -> Tensor:
+def features(posterior: Posterior, objective: Objective | None) -> Tensor:
     """[entries, 2]. The bits of a float rise nearly as its logarithm does, and never round."""
     both = posterior.expected_loss(objective), posterior.mode_probability
     return torch.stack(both, -1).detach().float().reshape(-1, 2).view(torch.int32)
@@ -53,12 +53,12 @@ def features(posterior: Posterior, objective: Objective) -> Tensor:
 class Stage(NamedTuple):
     """At one time, what reading on costs beyond the sites that the next frame reaches."""
 
-    low: Any  # int32 [2]: the features at which the first bins start
-    width: Any  # int32 [2]
-    costs: Any  # float32 [*BINS]
+    low: Integers  # int32 [2]: the features at which the first bins start
+    width: Integers  # int32 [2]
+    costs: Reals  # float32 [*BINS]
 
-    def cells(self, features: Any) -> Any:
-        """The flat bin of each entry, for arrays or tensors."""
+    def cells(self, features: Integers) -> Integers:
+        """The flat bin of each entry. A stage of tensors takes and gives tensors."""
         bins = (features - self.low) // self.width
         return bins[:, 0].clip(0, BINS[0] - 1) * BINS[1] + bins[:, 1].clip(0, BINS[1] - 1)
 
@@ -67,7 +67,7 @@ class Threshold(NamedTuple):
     """Stop once the expected loss is at most site_cost · E|∂N|, plus any stage's cost."""
 
     site_cost: float
-    objective: Objective
+    objective: Objective | None
     ahead: bool = False
     """Whether the edge ∂N is that of the next frame."""
     earliest: float = 0
@@ -83,8 +83,8 @@ class Threshold(NamedTuple):
         loss = posterior.expected_loss(self.objective)
         if time < len(self.stages):
             stage = self.stages[int(time)]
-            cells = stage.cells(features(posterior, self.objective))
-            loss = loss - stage.costs.index_select(0, cells).view_as(loss)
+            cells = stage.cells(features(posterior, self.objective))  # type: ignore[arg-type]
+            loss = loss - torch.as_tensor(stage.costs)[cells].view_as(loss)
         if self.ahead:
             return posterior.next_affected_at_least(loss / self.site_cost)
         return posterior.newly_affected_at_least(loss / self.site_cost)

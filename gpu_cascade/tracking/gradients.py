@@ -63,7 +63,8 @@ class _Update(torch.autograd.Function):
         (statistic, terms), (region, space, radius, backend) = ctx.saved_tensors, ctx.setting
         if space.is_covered(radius):  # every source gains the same
             return gradient, torch.zeros_like(statistic), torch.zeros_like(terms), None
-        backend = "torch" if kernels.is_vectorised(gradient) else backend
+        if kernels.is_vectorised(gradient):
+            backend = "torch"
         chosen = kernels.pick(backend, gradient.device, gradient, statistic, terms)
         # A wild reading would multiply the rounding of a sum into the gradient of the terms.
         fields = gradient.to(dtype=(terms if terms.requires_grad else statistic).dtype)

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from gpu_cascade import Gaussian, InputError, Lattice, monte_carlo
-from gpu_cascade.simulation.runner import own_device, ranks
+from gpu_cascade.simulation.runner import ranks
+from gpu_cascade.simulation.runner.ranks import own_device
 from tests.support import rank_jobs
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")

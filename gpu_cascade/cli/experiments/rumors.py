@@ -6,7 +6,6 @@ and those on graphs take the paper's two real networks, if the user has them.
 
 from collections.abc import Iterator, Mapping
 from math import nan
-from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -17,6 +16,7 @@ from ...model.spaces.graphs import Graph
 from ...rumors.detections import Comparison
 from ...rumors.laws import DistanceLaw, Geometric, ParametricLaw, TruncatedPoisson, Uniform, Zipf
 from ...rumors.network.estimators import Method
+from ..output import Row
 
 _TREE_SIZE, _TREE_LONGEST, _SIZE = 500, 50, 600
 _GRAPHS = "ER", "SW", "SF", "Torus", "FB", "US"
@@ -45,7 +45,7 @@ def _laws(longest: int) -> dict[str, ParametricLaw]:
     return dict(zip(_THETAS, laws, strict=True))
 
 
-def tree_table(full: bool, **options: Any) -> pd.DataFrame:
+def tree_table(full: bool, options: Row) -> pd.DataFrame:
     """Detection rates on the 3-regular tree, with what Theorems 1 and 2 claim for ML and MAP."""
     rows, options = [], options | {"trials": 400_000 if full else 20_000}
     for name, law in _laws(_TREE_LONGEST).items():
@@ -63,12 +63,12 @@ def tree_table(full: bool, **options: Any) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def fig2(full: bool, **options: Any) -> pd.DataFrame:
+def fig2(full: bool, options: Row) -> pd.DataFrame:
     """Fig. 2: (a) Theorem 2 against simulation, for each θ that MAP may use; (b) learning θ."""
     return pd.DataFrame([*_bounds(full, options), *_learning(full, options)])
 
 
-def _bounds(full: bool, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _bounds(full: bool, options: Row) -> Iterator[Row]:
     options = options | {"form": "paper", "trials": 50_000 if full else 4000}
     for law in (Zipf(theta, _TREE_LONGEST) for theta in (0.0, 1.0, 2.0)):
         for used in np.arange(0, 5.1, 0.25 if full else 0.5).tolist():
@@ -78,7 +78,7 @@ def _bounds(full: bool, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield row | {"paper": tree.published.theorem2(3, law, used), "rate": rate, "se": se}
 
 
-def _learning(full: bool, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _learning(full: bool, options: Row) -> Iterator[Row]:
     for name, family in _laws(_TREE_LONGEST).items():
         thetas, span = _THETAS[name]
         for law in map(family.at, thetas):
@@ -120,7 +120,7 @@ def _comparisons(
         laws = _laws(longest)
         for (family, scenario), claims in _TABLE_I.items():
             true: DistanceLaw | None = Uniform(longest) if family == "Uniform" else laws.get(family)
-            options: dict[str, Any] = {
+            options: Row = {
                 "seed": seed,
                 "trials": _FULL_TRIALS if full else _QUICK_TRIALS,
             }
@@ -142,7 +142,7 @@ def table1(full: bool, seed: int, real: Mapping[str, Graph]) -> pd.DataFrame:
     """Table I: detection rates on six graphs, where the law of the distance is known or not."""
     rows = []
     for setting, paper, results in _comparisons(full, seed, real):
-        row: dict[str, Any] = setting | {"paper": paper}
+        row: Row = setting | {"paper": paper}
         for method in ("map-bfs", "neighbour", "posterior"):
             name = method.replace("-", "_")
             row[name], row[f"{name}_se"], *_ = (

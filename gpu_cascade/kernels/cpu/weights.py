@@ -127,10 +127,8 @@ def summarise(x: Any, piece: int, cells: Any, like: Any, out: Any) -> None:
         pivot = row // rows, row % rows, runs[row, 1] + mode - runs[row, 0]
         found = _sums_by_row(x, start, stop, peak, pivot, runs, rows, like)
 
-    out[TOTAL], sums = (
-        lane_sum(found[0]),
-        (lane_sum(found[2]), lane_sum(found[3]), lane_sum(found[4])),
-    )
+    out[TOTAL] = lane_sum(found[0])
+    sums = (lane_sum(found[2]), lane_sum(found[3]), lane_sum(found[4]))
     variance = lane_sum(found[1]) / out[TOTAL]
     for axis in range(3):
         gap = sums[axis] / out[TOTAL]

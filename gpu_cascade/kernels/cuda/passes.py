@@ -66,10 +66,8 @@ def _streams(
         arguments = streams, length, *scan, out, out.stride(0), warps
         launch(sums.scan, count * programs, *arguments, warps=warps)
 
-    streams, (first, *others) = (
-        source.values.new_empty(count, length, dtype=integer),
-        plan.diagonals,
-    )
+    streams = source.values.new_empty(count, length, dtype=integer)
+    (first, *others) = plan.diagonals
     programs, warps = _shape(first, length)
     layout = length, first.lag, constants(plan.table, device), runs_of(cells, device)
     digit = 1 / step, above, above and 1 / above

@@ -21,7 +21,7 @@ from . import plans
 from .geometry import constants
 from .launch import kernel, launch, own_part
 from .passes import Source, Start
-from .readings import INFINITY, checked
+from .readings import INFINITY, checked, log_likelihood_ratios
 from .sums import start_from, to_digits
 from .weights import COLUMNS, conclude, extend
 

@@ -10,7 +10,7 @@ import triton.language as tl
 from . import plans
 from .geometry import VIEW_LENGTH, cell_at, coordinates, position_of
 from .launch import kernel, own_block, own_part
-from .readings import INFINITY
+from .readings import INFINITY, log_likelihood_ratios
 from .weights import COLUMNS, PEAK, conclude, extend, summarise
 
 LANES = tl.constexpr(32)

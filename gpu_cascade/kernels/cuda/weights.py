@@ -83,10 +83,8 @@ def extend(
     total = old + tl.sum(masses, 0, keep_dims=True)
     scale = 1 / tl.maximum(total, 1)
     down, across = y.to(total.dtype) - old_y, x.to(total.dtype) - old_x
-    by_y, by_x = (
-        tl.sum(masses * down, 0, keep_dims=True) * scale,
-        tl.sum(masses * across, 0, keep_dims=True) * scale,
-    )
+    by_y = tl.sum(masses * down, 0, keep_dims=True) * scale
+    by_x = tl.sum(masses * across, 0, keep_dims=True) * scale
     down, across = down - by_y, across - by_x
     squares = tl.sum(masses * (down * down + across * across), 0, keep_dims=True)
     variance = (old * (variance + by_y * by_y + by_x * by_x) + squares) * scale

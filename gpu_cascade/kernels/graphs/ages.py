@@ -143,10 +143,8 @@ def _recount(model: Any, latents: Any, state: Any) -> tuple[Any, Any]:
             leaving += where(other > 0, 0, vector(rate, np.float32))
             cost += larger(age - larger(other, 0), 0) * rate
         store(state.support, node * LANES, support)
-        boundary, youngest = (
-            boundary + where(age > 0, leaving, 0),
-            smaller(youngest, larger(age, 0)),
-        )
+        boundary = boundary + where(age > 0, leaving, 0)
+        youngest = smaller(youngest, larger(age, 0))
         height += log(_weight(latents, state.floors, node, age, side, support)) - cost
         height = where(age > _earliest(latents, node), height, -np.inf)
     if latents is not None:

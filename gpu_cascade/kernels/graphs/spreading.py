@@ -132,11 +132,9 @@ def _spread(
                 side = _PROTECTED if np.intp(node) == protector else state[np.uintp(parent)]
                 boundaries[count] = boundary
             state[node], runs.protected[run, count] = side, side == _PROTECTED
-            runs.order[run, count], runs.parent[run, count], runs.time[run, count] = (
-                node,
-                parent,
-                now,
-            )
+            runs.order[run, count] = node
+            runs.parent[run, count] = parent
+            runs.time[run, count] = now
             count += 1
             for arc in arcs_from(starts, node):
                 end = end_of(ends, arc)

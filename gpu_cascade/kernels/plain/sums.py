@@ -219,10 +219,8 @@ def accumulate(
 ) -> Tensor:
     (values, region), widest = evidence.fields, weights.values.dtype
     # Sums, or their spectra, lose about this much of a type's precision.
-    loss, allowed = (
-        evidence.bound * balls.most_cells() / 4,
-        tracking_error(dtype, evidence.discrete),
-    )
+    loss = evidence.bound * balls.most_cells() / 4
+    allowed = tracking_error(dtype, evidence.discrete)
     narrow = torch.float32 if loss * 2.0**-24 <= allowed else widest
     is_rough = bool(balls.squared) or loss * torch.finfo(narrow).eps / 2 <= allowed
     sums = ball_sum(region.unpack(values.to(narrow), 0), balls, rough=is_rough)

@@ -35,7 +35,7 @@ def ordered_cumsum(values: Tensor) -> Tensor:
 
 
 def quick_ratios(readings: Tensor, quadratic: Quadratic) -> tuple[Tensor, float]:
-    """`log_likelihood_ratios` in place and in the readings' type, with infinity as the bound if any is bad.
+    """The ratios in the readings' own type, with infinity as their bound if any is bad.
 
     Discrete readings are weighed in the widest float, since sums of their ratios must tie.
     """

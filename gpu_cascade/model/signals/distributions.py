@@ -1,6 +1,6 @@
 """Any pair of `torch.distributions` as a signal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from math import inf, nan, prod
 from typing import Any
@@ -32,14 +32,20 @@ class _DrawingFrom(TorchFunctionMode):
         super().__init__()
         self.generator = generator
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
         kwargs = kwargs or {}
         if getattr(func, "__name__", None) in _RANDOM_FUNCTIONS:
             kwargs = {**kwargs, "generator": self.generator}
         return func(*args, **kwargs)
 
 
-def _map_tensors(thing: Any, convert: Callable[[Tensor], Tensor], twins: dict[int, Any]) -> Any:
+def _map_tensors(thing: Any, convert: Callable[[Tensor], Tensor], twins: dict[int, object]) -> Any:
     """A copy of a distribution with its tensors converted, which torch does not offer.
 
     The copy validates nothing, as `statistic` checks the supports itself.
@@ -64,7 +70,7 @@ def _moved(distribution: Distribution, device: torch.device) -> Distribution:
     return _map_tensors(distribution, move, {})
 
 
-def _sample(distribution: Distribution, shape: Any) -> Tensor:
+def _sample(distribution: Distribution, shape: tuple[int, ...]) -> Tensor:
     if distribution.batch_shape:
         return distribution.expand(shape).sample()
     return distribution.sample(shape)
@@ -118,7 +124,7 @@ class Distributions(Signal):
     def __repr__(self) -> str:
         return f"Distributions({self.q0}, {self.q1})"
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {"q0": self.q0, "q1": self.q1}
 
     def _are_equal(self, pair: tuple[Distribution, Distribution], probes: Tensor) -> bool:

@@ -1,10 +1,10 @@
 """Gaussian, Bernoulli and Poisson signals."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from math import ceil, inf, nan
-from typing import Any, ClassVar, NamedTuple, TypeVar, cast
+from typing import ClassVar, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ from .base import Shape, Signal, sampling_device, seeded
 Parameter = float | Array
 """One number, or an array that broadcasts to the lattice's shape."""
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable[..., object])
 
 _ANY, _POSITIVE = (-inf, inf), (0, inf)
 _WHOLE_IN_FLOAT32 = 2**24
@@ -42,7 +42,7 @@ class _Model(NamedTuple):
 
 def _cached_unless_learnt(method: Method) -> Method:
     @wraps(method)
-    def cached(self: "Parametric", *arguments: Any) -> Any:
+    def cached(self: "Parametric", *arguments: object) -> object:
         if self.learnt:
             return method(self, *arguments)
         key = method.__name__, arguments
@@ -74,7 +74,7 @@ class Parametric(Signal, ABC):
             v if keep else v.clone() for v, keep in zip(given, live, strict=True)
         )
         self.learnt = self.parameters if any(live) else ()
-        self._cache: dict[Any, Any] = {}
+        self._cache: dict[object, object] = {}
         try:
             self.site_shape = tuple(torch.broadcast_tensors(*given)[0].shape)
         except RuntimeError:
@@ -87,7 +87,7 @@ class Parametric(Signal, ABC):
         named = map("=".join, zip(self._limits, values, strict=True))
         return f"{type(self).__name__}({', '.join(named)})"
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return dict(zip(self._limits, self.parameters, strict=True))
 
     @abstractmethod
@@ -104,7 +104,9 @@ class Parametric(Signal, ABC):
         if all((q0 == q1).all() for q0, q1 in zip(values[::2], values[1::2], strict=True)):
             raise InputError(self.no_contrast())
 
-    def _table(self, rows: Callable[[_Model], Any], shape: Shape, device: torch.device) -> Tensor:
+    def _table(
+        self, rows: Callable[[_Model], Sequence[float | Tensor]], shape: Shape, device: torch.device
+    ) -> Tensor:
         """Some of the model's numbers: [rows, 1], or [rows, sites] if they differ by site."""
         self.check_sites(shape)
         sites = torch.Size(shape if self.site_shape else ())

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +14,18 @@ from torch import Tensor
 from ...errors import DirectedWarning, InputError, whole_number
 from ...kernels.graphs.arcs import Arcs
 from ...kernels.limits import require_memory
-from ...tensors import Integers, Reals, as_tensor
+from ...tensors import Array, Integers, Mask, Reals, as_tensor
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+GraphLike: TypeAlias = "Graph | nx.Graph[Any] | sparse.sparray | sparse.spmatrix | Array"
+"""What `Graph` takes. An array is an `edge_index`; an object that has one serves too."""
+Rates = str | bool | Array | None
+"""The rates or lengths of a graph's edges, as `Graph` takes them."""
+Nodes = Iterable[Hashable] | Array
+"""Some nodes: their labels, or a Boolean mask over all."""
+_Pairs = Sequence[Integers] | Integers  # the origins of some arcs, then their ends
 
 MOST_NODES = 2**31 - 1
 _NODE_BYTES, _ARC_BYTES = 48, 80  # while converting
@@ -41,7 +52,11 @@ class Graph:
     """The labels. Arrays over nodes are in this order."""
 
     def __init__(
-        self, graph: Any, *, rates: Any = None, nodes: int | Iterable[Hashable] | None = None
+        self,
+        graph: "GraphLike",
+        *,
+        rates: Rates = None,
+        nodes: int | Iterable[Hashable] | None = None,
     ) -> None:
         rates = None if rates is False else rates
         networkx = sys.modules.get("networkx")  # slow to import, and there already if it is used
@@ -52,7 +67,7 @@ class Graph:
             pairs, values = _networkx_arcs(graph, self._numbers, rates)
         else:
             if hasattr(graph, "edge_index"):
-                graph, nodes = graph.edge_index, graph.num_nodes if nodes is None else nodes
+                graph, nodes = graph.edge_index, graph.num_nodes if nodes is None else nodes  # type: ignore[union-attr]
             read = _matrix_arcs if sparse.issparse(graph) else _listed_arcs
             pairs, values, count = read(graph, rates)
             self.nodes = self._labels(nodes, count)
@@ -76,7 +91,7 @@ class Graph:
     def __contains__(self, label: Hashable) -> bool:
         return label in (self.nodes if isinstance(self.nodes, range) else self._numbers)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return self.arcs._asdict()
 
     def number(self, name: str, label: Any) -> int:
@@ -121,7 +136,7 @@ class Graph:
     def _numbers(self) -> dict[Hashable, int]:
         return dict(zip(self.nodes, range(len(self.nodes)), strict=True))
 
-    def _hint(self, label: Any) -> str:
+    def _hint(self, label: object) -> str:
         """Names a node that differs only in type, case or spaces."""
         text = str(label).strip().casefold()
         for node in self.nodes:
@@ -129,7 +144,7 @@ class Graph:
                 return f", which has {node!r} ({type(node).__name__})"
         return ""
 
-    def _labels(self, nodes: Any, count: int) -> Sequence[Hashable]:
+    def _labels(self, nodes: int | Iterable[Hashable] | None, count: int) -> Sequence[Hashable]:
         if nodes is None or not np.iterable(nodes):
             return range(count if nodes is None else whole_number("nodes", nodes, count))
         labels = tuple(nodes.tolist() if isinstance(nodes, Tensor | np.ndarray) else nodes)
@@ -144,12 +159,12 @@ class Graph:
             raise InputError(f"a graph must have from 1 to {MOST_NODES:,} nodes, got {nodes:,}")
         require_memory(f"a graph of {nodes:,} nodes", _NODE_BYTES * nodes + _ARC_BYTES * arcs)
 
-    def _simplify(self, pairs: Any, rates: Reals | None) -> tuple[Arcs, bool]:
+    def _simplify(self, pairs: _Pairs, rates: Reals | None) -> tuple[Arcs, bool]:
         """Both arcs of each edge, once; and whether the two directions differed."""
         kept = pairs[0] != pairs[1]
         pairs = tuple(side[kept].astype(np.int32) for side in pairs)
 
-        def summed(values: Any) -> Any:
+        def summed(values: Reals | Mask) -> Any:
             return sparse.csr_array((values, pairs), (len(self), len(self)))
 
         if rates is None:
@@ -172,13 +187,13 @@ class Graph:
         starts, ends = edges.indptr.astype(np.int64), edges.indices.astype(np.int32)
         return Arcs(starts, ends, None if rates is None else edges.data), is_directed
 
-    def _refuse(self, pairs: Any, rates: Reals, wrong: Any, complaint: str) -> None:
+    def _refuse(self, pairs: _Pairs, rates: Reals, wrong: Mask, complaint: str) -> None:
         if wrong.any():
             edge = tuple(self.nodes[side[wrong.argmax()]] for side in pairs)
             raise InputError(f"the rate {rates[wrong.argmax()]:g} of the edge {edge} {complaint}")
 
 
-def as_graph(graph: Any) -> Graph:
+def as_graph(graph: "GraphLike") -> Graph:
     return graph if isinstance(graph, Graph) else Graph(graph)
 
 
@@ -190,7 +205,9 @@ def _outside() -> int:
     return level
 
 
-def _networkx_arcs(graph: Any, numbers: dict[Hashable, int], rates: Any) -> tuple[Any, Any]:
+def _networkx_arcs(
+    graph: "nx.Graph[Hashable]", numbers: dict[Hashable, int], rates: Rates
+) -> tuple[_Pairs, Reals | None]:
     if rates is None:
         rows = dict(graph.adjacency())
         origins = np.repeat([numbers[node] for node in rows], list(map(len, rows.values())))
@@ -212,7 +229,7 @@ def _networkx_arcs(graph: Any, numbers: dict[Hashable, int], rates: Any) -> tupl
     return np.array(pairs, int).reshape(-1, 2).T, np.array(values)
 
 
-def _matrix_arcs(matrix: Any, rates: Any) -> tuple[Any, Any, int]:
+def _matrix_arcs(matrix: Any, rates: Rates) -> tuple[_Pairs, Reals | None, int]:
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"an adjacency matrix must be square, got shape {matrix.shape}")
     if not (rates is None or rates is True):
@@ -223,7 +240,7 @@ def _matrix_arcs(matrix: Any, rates: Any) -> tuple[Any, Any, int]:
     return (entries.row[kept], entries.col[kept]), values, matrix.shape[0]
 
 
-def _listed_arcs(edge_index: Any, rates: Any) -> tuple[Any, Any, int]:
+def _listed_arcs(edge_index: object, rates: Rates) -> tuple[_Pairs, Reals | None, int]:
     if not isinstance(edge_index, Tensor | np.ndarray):
         raise InputError(
             "a graph must be a networkx graph, a SciPy sparse matrix or an edge_index tensor, "

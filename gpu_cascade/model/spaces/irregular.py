@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from math import ceil, floor, hypot, isqrt
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from .pairwise import MetricSpace
 from .space import Space
 
 if TYPE_CHECKING:
+    from .graphs import GraphLike, Rates
     from .metrics import Points
 
 
@@ -37,7 +38,7 @@ class Network(MetricSpace):
 
     objective = "distance"
 
-    def __init__(self, graph: Any, lengths: Any = None) -> None:
+    def __init__(self, graph: "GraphLike", lengths: "Rates" = None) -> None:
         from .graphs import Graph, as_graph
         from .metrics import Paths
 

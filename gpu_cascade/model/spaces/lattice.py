@@ -170,10 +170,8 @@ class Lattice(Space):
             back = np.full_like(place, (side - 1) // 2) if self.periodic else place
             powers = np.stack(np.broadcast_arrays(0, 1, back + 1, side - back), -1)
             left = left[..., None] - powers[..., None, :]
-            left, signs = (
-                left.reshape(*left.shape[:-2], -1),
-                np.outer(signs, [1, 1, -1, -1]).ravel(),
-            )
+            left = left.reshape(*left.shape[:-2], -1)
+            signs = np.outer(signs, [1, 1, -1, -1]).ravel()
         if (int(left.max(initial=0)) + order) ** order >= 2**63:
             left = left.astype(object)
         ways = prod(left + k for k in range(1, order + 1)) // factorial(order)

@@ -11,6 +11,9 @@ from ...kernels.threads import each, thread_count
 from ...tensors import Integers, Reals
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+    from scipy.spatial import KDTree
+
     from ...kernels.graphs.arcs import Arcs
 
 EARTH_RADIUS = 6371.0088
@@ -94,10 +97,10 @@ class Points:
         return np.moveaxis(steps, 2, 0) / (np.linalg.norm(steps, axis=2) + 1e-300)
 
     @cached_property
-    def _whole(self) -> Any:
+    def _whole(self) -> "KDTree":
         return self._tree(slice(None))
 
-    def _tree(self, sites: Any) -> Any:
+    def _tree(self, sites: Integers | slice) -> Any:
         from scipy.spatial import KDTree
 
         return KDTree(self.coordinates[sites], balanced_tree=False, boxsize=self.periods)
@@ -121,7 +124,7 @@ class Paths:
     def between(self, rows: Integers, columns: Integers) -> Reals:
         from ...kernels.graphs.search import search
 
-        def row(start: Any) -> Reals:
+        def row(start: int) -> Reals:
             if self.arcs.rates is not None:
                 return self._dijkstra(start)[columns]
             hops = search(self.arcs, start).hops_to(self.arcs.nodes)[columns]
@@ -149,7 +152,7 @@ class Paths:
         return np.zeros((0, len(sites), len(sites)))
 
     @cached_property
-    def _matrix(self) -> Any:
+    def _matrix(self) -> "csr_array":
         return self.arcs.matrix()
 
     def _dijkstra(self, starts: Any, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Markov chains on the history of a snapshot.
+"""MCMC on the history of a snapshot, by Metropolis moves.
 
 Give each reached node an age a_i > 0, the time since it was reached. The joint density is
 
@@ -11,8 +11,6 @@ A chain that keeps to one such orphan hardly moves it. So every w_i has a floor,
 also start a rumor of its own. The floors are tuned to keep such nodes few, and a state counts only
 for the part of its weight in which the source is the one.
 """
-
-from typing import Any
 
 import numpy as np
 
@@ -73,14 +71,8 @@ class Target:
             may_flip = snapshot.unknown & ~guard & guard.any()
             protector = int(guard.argmax()) if guard.any() else -1
             least = float(min(rates.min(), outward[outward > 0].min(initial=np.inf)))
-            self.latents = ages.LatentStates(
-                np.flatnonzero(snapshot.unknown),
-                snapshot.unknown,
-                may_flip,
-                protector,
-                last_rate,
-                least,
-            )
+            unknown = np.flatnonzero(snapshot.unknown), snapshot.unknown
+            self.latents = ages.LatentStates(*unknown, may_flip, protector, last_rate, least)
         self.blocks = _blocks(self.model)
         self.first_sides = sides = _first_sides(snapshot)
         self._first_ways = arcs.only(sides[arcs.origins] == (sides - guard)[arcs.ends])
@@ -133,7 +125,7 @@ class Chains:
         self._log_weights = np.log([0.3, 1e-3])  # of roots, and of strays
         nodes, most = len(target.prior), target.snapshot.arcs.degrees.max()
 
-        def vectors(kind: type, count: int = nodes) -> Any:
+        def vectors(kind: type, count: int = nodes) -> np.ndarray:
             return aligned((count * CHAINS,), kind, few=0)
 
         self._state = ages.State(
@@ -153,7 +145,7 @@ class Chains:
             self._start(chain, source)
         self._has_counted = np.zeros(CHAINS, bool)
 
-    def _start(self, chain: int, source: Any) -> None:
+    def _start(self, chain: int, source: int) -> None:
         self._ages[:, chain] = self._target.start(source, self._random)
         self._state.sides[chain::CHAINS] = self._target.first_sides
 
@@ -161,7 +153,7 @@ class Chains:
         """From a poor start a better root springs up, but the first may take very long to go."""
         for chain in np.flatnonzero(~self._has_counted):
             ages = np.where(self._target.first_odds > 0, self._ages[:, chain], -np.inf)
-            self._start(int(chain), ages.argmax())
+            self._start(int(chain), int(ages.argmax()))
         self._has_counted[:] = False
 
     def _key(self) -> int:

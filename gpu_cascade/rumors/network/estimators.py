@@ -2,19 +2,19 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import reduce
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from ...errors import InputError, one_of
 from ...kernels.keys import seed_key
-from ...model.spaces.graphs import Graph, as_graph
+from ...model.spaces.graphs import Graph, GraphLike, Nodes, as_graph
 from ..laws import DistanceLaw, Form, as_law
 from ..rankings import Ranking
-from ..snapshots import Snapshot, read_snapshot
+from ..snapshots import Snapshot, States, read_snapshot
 from .heuristics import bfs_centralities, bfs_likelihoods, greatest_and_total_hops
 from .posterior import posterior
-from .priors import Prior, read_weights, require_some
+from .priors import Prior, Suspects, read_weights, require_some
 from .visits import Sampling, as_sampling
 
 Method = Literal[
@@ -25,16 +25,16 @@ _STATES = {"infected": (), "protected": (), "unknown": (), "protector": None}
 
 
 def locate(
-    graph: Any,
-    infected: Any,
-    protected: Any = (),
+    graph: GraphLike,
+    infected: Nodes,
+    protected: Nodes = (),
     protector: Hashable | None = None,
     distance: DistanceLaw | None = None,
     method: Method = "posterior",
     seed: int = 0,
     *,
-    unknown: Any = (),
-    prior: Any = None,
+    unknown: Nodes = (),
+    prior: Suspects | None = None,
     form: Form = "shell",
     sampling: Sampling | None = None,
     progress: bool = True,
@@ -60,12 +60,12 @@ def locate(
 
 
 def pool(
-    graph: Any,
-    snapshots: Iterable[Mapping[str, Any]],
+    graph: GraphLike,
+    snapshots: Iterable[States],
     distance: DistanceLaw | None = None,
     seed: int = 0,
     *,
-    prior: Any = None,
+    prior: Suspects | None = None,
     form: Form = "shell",
     sampling: Sampling | None = None,
     progress: bool = True,
@@ -90,7 +90,11 @@ def pool(
 
 
 def _prior(
-    graph: Graph, snapshots: list[Snapshot], distance: Any, form: Any, weights: Any
+    graph: Graph,
+    snapshots: list[Snapshot],
+    distance: DistanceLaw | None,
+    form: Form,
+    weights: Suspects | None,
 ) -> Prior:
     law = None if distance is None else as_law("distance", distance)
     if law is not None and len({snapshot.protector for snapshot in snapshots}) > 1:

@@ -12,8 +12,9 @@ from ...errors import InputError, one_of, some_of, whole_number
 from ...kernels.graphs.search import hops_between
 from ...kernels.keys import trial_keys, word
 from ...kernels.threads import each
-from ...model.spaces.graphs import Graph, as_graph
-from ...simulation.runner import Columns, Folder
+from ...model.spaces.graphs import Graph, GraphLike, as_graph
+from ...simulation.runner import Sharing
+from ...simulation.runner.checkpoints import Columns, Folder
 from ...tensors import Integers
 from ..detections import LEVEL, Comparison, Detections, empty_columns, run_methods
 from ..laws import DistanceLaw, Form, as_law
@@ -31,7 +32,7 @@ _PLACE, _DISTANCE, _SOURCE, _SPREAD, _ESTIMATE = range(5)  # the streams of a tr
 
 
 def monte_carlo(
-    graph: Any,
+    graph: GraphLike,
     size: int = 600,
     distance: DistanceLaw | None = None,
     *,
@@ -43,7 +44,7 @@ def monte_carlo(
 
 
 def compare(
-    graph: Any,
+    graph: GraphLike,
     size: int = 600,
     distance: DistanceLaw | None = None,
     *,
@@ -94,9 +95,7 @@ def compare(
         as_sampling(sampling),
         seed,
     )
-    return run_methods(
-        experiment, trials, checkpoint=checkpoint, distributed=distributed, progress=progress
-    )
+    return run_methods(experiment, names, trials, Sharing(checkpoint, distributed, progress))
 
 
 @dataclass
@@ -112,7 +111,7 @@ class _Experiment:
     sampling: Sampling
     seed: int
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {"experiment": "network"} | {k: x for k, x in vars(self).items() if k[0] != "_"}
 
     def columns(self, trials: int) -> Columns:
@@ -156,31 +155,18 @@ class _Experiment:
             apart = law.draw(word(key, _DISTANCE), prior.around.hops[-1])[0]
             sources = prior.around.order[prior.around.hops == apart]
         source = placing.pick(sources, key[0], _SOURCE)[0]
-        runs = run(
-            self.graph,
-            word(key, _SPREAD),
-            source,
-            -1 if protector is None else protector,
-            self.size,
-        )
+        guard = -1 if protector is None else protector
+        runs = run(self.graph, word(key, _SPREAD), source, guard, self.size)
         nodes, protected = runs.order[0].astype(int), runs.protected[0]
         snapshot = Snapshot(self.graph, nodes[~protected], nodes[protected], protector)
 
-        results: dict[str, Any] = {}
+        results, own_key = dict[str, float](), word(key, _ESTIMATE)[0]
         for method in self.methods:
-            found = estimate(
-                [snapshot], prior, method, self.sampling, word(key, _ESTIMATE)[0], False
-            )
-            values = {
-                "rank": 1 + (found.numbers == source).argmax(),
-                "hops": hops_between(self.graph.arcs, found.numbers[0], source),
-                "distance": apart,
-                "protected": protected.sum(),
-            }
+            found = estimate([snapshot], prior, method, self.sampling, own_key, False)
+            values: dict[str, float] = {"distance": apart, "protected": protected.sum()}
+            values["rank"] = 1 + int((found.numbers == source).argmax())
+            values["hops"] = hops_between(self.graph.arcs, found.numbers[0], source)
             if isinstance(found, SourcePosterior):
-                values |= {
-                    "probability": found.mode_probability,
-                    "set_size": found.set_size(LEVEL),
-                }
+                values |= {"probability": found.mode_probability, "set_size": found.set_size(LEVEL)}
             results |= {f"{method}.{name}": value for name, value in values.items()}
         return results

@@ -3,9 +3,8 @@
 Both choose within a region G_L, which here is a ball of radius L / 2 around a uniform node.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from ...errors import InputError, whole_number
 from ...kernels.graphs.arcs import among
 from ...kernels.graphs.search import search
 from ...kernels.keys import below, seed_key, word
-from ...model.spaces.graphs import Graph, as_graph
+from ...model.spaces.graphs import Graph, GraphLike, as_graph
 from ...tensors import Integers
 from .heuristics import greatest_and_total_hops
 
@@ -22,7 +21,11 @@ _CENTRE, _TIE, _SOURCES = range(3)  # the streams of a key
 
 
 def dsba(
-    graph: Any, diameter: int | None = None, sources: Any = PAST_SOURCES, *, seed: int = 0
+    graph: GraphLike,
+    diameter: int | None = None,
+    sources: int | Iterable[Hashable] = PAST_SOURCES,
+    *,
+    seed: int = 0,
 ) -> Hashable:
     """The node of a region with the least total distance to past sources.
 
@@ -44,7 +47,7 @@ def dsba(
     return graph.nodes[nearest_to(graph, region, past, key)]
 
 
-def dgba(graph: Any, diameter: int | None = None, *, seed: int = 0) -> Hashable:
+def dgba(graph: GraphLike, diameter: int | None = None, *, seed: int = 0) -> Hashable:
     """The node of a region, as for `dsba`, with the most neighbours in that region.
 
     >>> import networkx as nx
@@ -56,7 +59,7 @@ def dgba(graph: Any, diameter: int | None = None, *, seed: int = 0) -> Hashable:
     return graph.nodes[best_connected(graph, region, key)]
 
 
-def diameter(graph: Any, *, progress: bool = True) -> int:
+def diameter(graph: GraphLike, *, progress: bool = True) -> int:
     """The most hops between two nodes of the largest component."""
     graph = as_graph(graph)
     arcs, _ = among(graph.arcs, _largest_component(graph))
@@ -67,7 +70,7 @@ def _largest_component(graph: Graph) -> Integers:
     return np.flatnonzero(graph.components == np.bincount(graph.components).argmax())
 
 
-def pick(choices: Integers, key: Any, stream: Any) -> Any:
+def pick(choices: Integers, key: int, stream: int | Integers) -> Integers:
     """Uniformly."""
     return choices[below(word(np.array([key]), stream), len(choices))]
 

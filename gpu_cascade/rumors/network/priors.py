@@ -1,19 +1,21 @@
 """What is believed about the source before the snapshot is seen."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
 
 from ...errors import InputError, real_number
 from ...kernels.graphs.search import Search, search
-from ...model.spaces.graphs import Graph
+from ...model.spaces.graphs import Graph, Nodes
 from ...tensors import Integers, Reals
 from ..laws import DistanceLaw, Form, ParametricLaw
 from ..learning import each_most_likely
+
+Suspects = Nodes | Mapping[Hashable, float]
+"""The nodes that may be the source, or a weight for each of them."""
 
 
 @dataclass
@@ -81,7 +83,7 @@ def require_some(log_priors: Reals) -> Reals:
     return log_priors
 
 
-def read_weights(graph: Graph, prior: Any) -> Reals | None:
+def read_weights(graph: Graph, prior: Suspects | None) -> Reals | None:
     """From a collection of suspects, a mask, or a dict of weights in which absent nodes have 0."""
     if prior is None:
         return None

@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +12,9 @@ from ...errors import InputError, whole_number
 from ...kernels.graphs import spreading
 from ...kernels.keys import trial_keys
 from ...kernels.limits import require_memory
-from ...model.spaces.graphs import Graph, as_graph
+from ...model.spaces.graphs import Graph, GraphLike, as_graph
 from ...tensors import Integers
+from ..snapshots import States
 
 _ENTRY_BYTES = 17
 
@@ -53,7 +53,7 @@ class Spread:
         """[trials, nodes]: -1 for a node that no other reached."""
         return self._by_node(self.parent, -1)
 
-    def snapshot(self, trial: int = 0) -> dict[str, Any]:
+    def snapshot(self, trial: int = 0) -> States:
         """What an observer sees, in the graph's labels and order: `locate(graph, **snapshot)`."""
         nodes, protected = self.order[trial].numpy(), self.protected[trial].numpy()
         infected, safe = (self.graph.labels(np.sort(nodes[x])) for x in (~protected, protected))
@@ -74,7 +74,7 @@ class Spread:
 
 
 def spread(
-    graph: Any,
+    graph: GraphLike,
     source: Hashable,
     size: int | None = None,
     protector: Hashable | None = None,

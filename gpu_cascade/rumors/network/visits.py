@@ -1,8 +1,7 @@
-"""Running chains until they agree, and how far they still differ."""
+"""Running MCMC chains until they agree, and how far they still differ."""
 
 from dataclasses import dataclass
 from math import ceil, pi, sqrt
-from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
@@ -43,7 +42,7 @@ class Sampling:
             whole_number("sweeps", self.sweeps, 1)
 
 
-def as_sampling(sampling: Any) -> Sampling:
+def as_sampling(sampling: object) -> Sampling:
     if not isinstance(sampling, Sampling | None):
         raise InputError(f"sampling must be like Sampling(sweeps=1000), got {sampling!r}")
     return sampling or Sampling()
@@ -107,7 +106,7 @@ class Visits:
     def _advance(self, rounds: int) -> Reals:
         width = len(self.nodes) + 1
 
-        def count(group: tuple[Chains, Integers]) -> Any:
+        def count(group: tuple[Chains, Integers]) -> np.ndarray:
             sources, parts = zip(
                 *(group[0].advance(self._length) for _ in range(rounds)), strict=True
             )

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from math import lgamma
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,11 +11,11 @@ from ...errors import InputError
 from ...kernels import Backend
 from ...kernels.graphs.search import Search, search
 from ...kernels.specs import Kernels
-from ...model.spaces.graphs import as_graph
+from ...model.spaces.graphs import GraphLike, as_graph
 from ...tensors import CPU, Array, Integers, Reals, as_tensor, widest_float
 
 
-def rumor_centrality(graph: Any) -> dict[Hashable, float]:
+def rumor_centrality(graph: GraphLike) -> dict[Hashable, float]:
     """The natural log of R for each node of a tree, in linear time.
 
     It is proportional to the likelihood only where all the nodes have the same degree in the

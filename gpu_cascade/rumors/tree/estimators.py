@@ -1,8 +1,8 @@
 """The ML and MAP estimators, and the learning of θ, on the regular tree."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from math import log
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...errors import InputError, one_of
 from ...kernels.keys import seed_key
+from ...model.spaces.graphs import GraphLike, Nodes
 from ...tensors import Reals
 from ..laws import DistanceLaw, Form, ParametricLaw, as_law
 from ..learning import ThetaEstimate, each_most_likely, most_likely
@@ -20,10 +21,10 @@ Method = Literal["map", "map-learnt", "ml"]
 
 
 def locate(
-    graph: Any,
-    infected: Any = None,
-    protected: Any = (),
-    protector: Any = None,
+    graph: GraphLike,
+    infected: Nodes | None = None,
+    protected: Nodes = (),
+    protector: Hashable | None = None,
     distance: DistanceLaw | None = None,
     *,
     degree: int,
@@ -90,7 +91,7 @@ def learn_theta(
 
 def log_scores(
     trees: Trees, law: DistanceLaw | None, method: Method, form: Form
-) -> tuple[Tensor, Any]:
+) -> tuple[Tensor, Reals | None]:
     """Eqs. (3) and (4), as [snapshots, nodes]; and the θ learnt from each snapshot, if any is."""
     if method == "ml" or (law is None and method == "map"):
         return trees.log_likelihood, None
@@ -103,7 +104,7 @@ def log_scores(
     return _weighted(trees, log_probs, form), thetas
 
 
-def _as_family(law: Any) -> ParametricLaw:
+def _as_family(law: object) -> ParametricLaw:
     if not isinstance(law, ParametricLaw):
         raise InputError(f"learning theta needs a Zipf, Geometric or TruncatedPoisson, got {law!r}")
     return law

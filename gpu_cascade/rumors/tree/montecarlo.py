@@ -14,7 +14,9 @@ from ...intervals import TIE, credible_mask
 from ...kernels import Backend
 from ...kernels.keys import TIES, below, seed_key, skip, trial_keys, word
 from ...kernels.specs import TreeTrials
-from ...simulation.runner import Columns, Folder, backend_to_resume, own_device
+from ...simulation.runner import Sharing
+from ...simulation.runner.checkpoints import Columns, Folder, backend_to_resume
+from ...simulation.runner.ranks import own_device
 from ...tensors import CPU, Reals, send
 from ..detections import LEVEL, Comparison, Detections, empty_columns, run_methods
 from ..laws import DistanceLaw, Form, as_law
@@ -78,9 +80,7 @@ def compare(
     model = degree, size, distance, assumed, one_of("form", form, Form), names
     backend = backend_to_resume(checkpoint, backend, place)
     experiment = _Experiment(*model, seed, place, kernels.resolve(backend, place), batch)
-    return run_methods(
-        experiment, trials, checkpoint=checkpoint, distributed=distributed, progress=progress
-    )
+    return run_methods(experiment, names, trials, Sharing(checkpoint, distributed, progress))
 
 
 @dataclass
@@ -96,7 +96,7 @@ class _Experiment:
     backend: Backend
     batch: int
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {"experiment": "tree"} | vars(self) | {"device": self.device.type, "batch": None}
 
     def columns(self, trials: int) -> Columns:

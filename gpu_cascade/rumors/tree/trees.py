@@ -1,8 +1,8 @@
 """Snapshots within the infinite regular tree, as tensors."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,8 @@ from ... import kernels
 from ...errors import InputError, whole_number
 from ...kernels import Backend
 from ...kernels.graphs.search import search
-from ...model.spaces.graphs import as_graph
+from ...model.spaces.graphs import GraphLike, Nodes, as_graph
+from ...tensors import Array
 from ..snapshots import Snapshot, read_snapshot
 from .centrality import log_centrality
 
@@ -40,12 +41,11 @@ class Trees:
     def __repr__(self) -> str:
         return f"Trees({len(self)} snapshots, size={self.parent.shape[1]}, degree={self.degree})"
 
-    def __getitem__(self, index: Any) -> "Trees":
+    def __getitem__(self, index: int | slice | list[int] | Array) -> "Trees":
         """Some of the snapshots."""
         index = [index] if isinstance(index, int | np.integer) else index
-        parts: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
-        parts |= {name: x[index] for name, x in parts.items() if isinstance(x, Tensor)}
-        return Trees(**parts)
+        parts = (getattr(self, field.name) for field in fields(self))
+        return Trees(*(x[index] if isinstance(x, Tensor) else x for x in parts))  # type: ignore[arg-type]
 
     @property
     def kernels(self) -> kernels.specs.Kernels:
@@ -58,14 +58,23 @@ class Trees:
 
 
 def snapshot(
-    graph: Any, infected: Any = None, protected: Any = (), protector: Any = None, *, degree: int
+    graph: GraphLike,
+    infected: Nodes | None = None,
+    protected: Nodes = (),
+    protector: Hashable | None = None,
+    *,
+    degree: int,
 ) -> Trees:
     """An observed snapshot, for `learn_theta`. The arguments are those of `locate`."""
     return observe(graph, infected, protected, protector, degree)[1]
 
 
 def observe(
-    graph: Any, infected: Any, protected: Any, protector: Any, degree: int
+    graph: GraphLike,
+    infected: Nodes | None,
+    protected: Nodes,
+    protector: Hashable | None,
+    degree: int,
 ) -> tuple[Snapshot, Trees]:
     """The nodes of the `Trees` are in the order `Snapshot.rooted.order`."""
     graph, degree = as_graph(graph), whole_number("degree", degree, 2)
@@ -79,7 +88,7 @@ def observe(
     if len(whole.order) < len(graph) or graph.edges >= len(graph) or graph.arcs.rates is not None:
         raise InputError("the graph must be one tree without rates; network.locate takes any graph")
     if (most := graph.arcs.degrees.max()) > degree:
-        node = graph.nodes[graph.arcs.degrees.argmax()]
+        node = graph.nodes[int(graph.arcs.degrees.argmax())]
         raise InputError(f"the node {node!r} has {most} neighbours, more than the degree {degree}")
     order, parents, _ = seen.rooted
     hops = whole.hops_to(len(graph))[seen.members[order]]
@@ -89,5 +98,5 @@ def observe(
     return seen, Trees(degree, parent, states, None if seen.protector is None else distance)
 
 
-def _reusable(nodes: Any) -> Any:
+def _reusable(nodes: Nodes) -> Nodes:
     return list(nodes) if hasattr(nodes, "__next__") else nodes

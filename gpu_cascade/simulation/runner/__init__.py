@@ -7,29 +7,16 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from time import perf_counter
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ...progress import progress_bar
 from ..totals import Totals
-from .checkpoints import Checkpoint, Columns, Folder, backend_to_resume, subfolder
-from .ranks import Ranks, Team, join, own_device
+from .checkpoints import Checkpoint, Columns, Folder
+from .ranks import Ranks, Team, join
 from .settings import describe
 from .spans import cut, deal, gaps
-
-__all__ = [
-    "Columns",
-    "Experiment",
-    "Folder",
-    "Tally",
-    "backend_to_resume",
-    "exist_anywhere",
-    "is_first_rank",
-    "own_device",
-    "run_trials",
-    "subfolder",
-]
 
 _LARGEST_CHUNK = 2**20  # trials, whose results wait on the device
 # A chunk aims to take this share of the time so far, within these limits.
@@ -37,7 +24,7 @@ _SHARE, _LEAST_SECONDS, _MOST_SECONDS = 0.05, 0.5, 60.0
 
 
 class Experiment(Protocol):
-    def settings(self) -> Mapping[str, Any]:
+    def settings(self) -> Mapping[str, object]:
         """All that a trial's result depends on, apart from its number."""
 
     def columns(self, trials: int) -> Columns:
@@ -48,6 +35,14 @@ class Experiment(Protocol):
 
     def run(self, trials: range, out: Columns, report: Callable[[int], None]) -> None:
         """Fill in the columns of these trials, reporting how many more have ended."""
+
+
+class Sharing(NamedTuple):
+    """Where a run is saved, whether ranks share it, and whether it shows its progress."""
+
+    checkpoint: Folder | None = None
+    distributed: bool = True
+    progress: bool = True
 
 
 class Tally(NamedTuple):
@@ -89,15 +84,10 @@ class _Results:
 
 
 def run_trials(
-    experiment: Experiment,
-    trials: int,
-    *,
-    checkpoint: Folder | None = None,
-    distributed: bool = True,
-    progress: bool = True,
-    tally: Tally | None = None,
+    experiment: Experiment, trials: int, sharing: Sharing, tally: Tally | None = None
 ) -> Columns:
     """The results of trials 0 to `trials` - 1. Under torchrun, every rank gets them all."""
+    checkpoint, distributed, progress = sharing
     ranks, results = Ranks.current(distributed), _Results(experiment, trials, tally)
     if checkpoint is None and ranks.size == 1:
         with progress_bar("trials", trials, progress) as report:

@@ -8,11 +8,9 @@ from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from ...errors import InputError
 from ...kernels import Backend
@@ -22,7 +20,7 @@ FORMAT = 1
 _REVISION = 2  # of the kernels' rounding; a header of the first has no such key
 HEADER = "gpu-cascade.json"
 
-Columns = dict[str, NDArray[Any]]
+Columns = dict[str, np.ndarray]
 Folder = str | os.PathLike[str]
 
 _CHUNK = re.compile(r"trials-(\d{12})-(\d{12})\.npz")
@@ -36,7 +34,7 @@ def _path(folder: Folder) -> Path:
     return Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's fails on an unknown user)
 
 
-def subfolder(folder: Folder, labels: Mapping[str, Any]) -> Path:
+def subfolder(folder: Folder, labels: Mapping[str, object]) -> Path:
     """A name that shows the labels, with a digest to part those that it shows alike."""
     whole = {k: int(x) for k, x in labels.items() if isinstance(x, float) and x.is_integer()}
     text = " ".join(f"{name} {label}" for name, label in sorted({**labels, **whole}.items()))
@@ -54,7 +52,7 @@ def backend_to_resume(folder: Folder | None, backend: Backend, device: torch.dev
     return "torch" if saved == "torch" else backend
 
 
-def _with_our_stages(theirs: Any, ours: Any) -> Any:
+def _with_our_stages(theirs: object, ours: object) -> object:
     """The first revision's fits cannot be repeated to the bit, so they are known by the rest."""
     if not (isinstance(theirs, dict) and isinstance(ours, dict)):
         return theirs

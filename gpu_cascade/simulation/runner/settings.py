@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch.distributions.utils import lazy_property
 
-Settings = dict[str, Any]
+Settings = dict[str, object]
 
 _LIBRARIES = (
     *sys.modules["gpu_cascade"].__path__,
@@ -29,13 +29,13 @@ _MOST_KEPT = 2000  # characters of a part, beyond which only its digest is
 _DIGEST = re.compile("[0-9a-f]{16}")
 
 
-def describe(settings: Mapping[str, Any]) -> Settings:
+def describe(settings: Mapping[str, object]) -> Settings:
     """What JSON keeps unchanged. Arrays become digests, as does the code of users' rules."""
     plain = _Describer()
     return {name: plain(value) for name, value in settings.items()}
 
 
-def difference(theirs: Any, ours: Any, path: tuple[str, ...] = ()) -> str | None:
+def difference(theirs: object, ours: object, path: tuple[str, ...] = ()) -> str | None:
     """Where two descriptions first differ, as in "signal.mean1 0.5, not 1.0"."""
     if theirs == ours:
         return None
@@ -47,7 +47,7 @@ def difference(theirs: Any, ours: Any, path: tuple[str, ...] = ()) -> str | None
     return f"{'.'.join(path)} {theirs}, not {ours}"
 
 
-def digest(content: Any) -> str:
+def digest(content: bytes | bytearray) -> str:
     return sha256(content).hexdigest()[:16]
 
 
@@ -55,9 +55,9 @@ class _Describer:
     """Describes each object once, and keeps it so that no other takes its id."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, tuple[Any, Any]] = {}
+        self._seen: dict[int, tuple[object, object]] = {}
 
-    def __call__(self, thing: Any) -> Any:
+    def __call__(self, thing: object) -> object:
         if thing is None or type(thing) in (bool, int, str):
             return thing
         if type(thing) is float:
@@ -71,14 +71,14 @@ class _Describer:
             )
         return self._seen[id(thing)][1]
 
-    def _opened(self, thing: Any) -> Any:
+    def _opened(self, thing: Any) -> object:
         if isinstance(thing, torch.Tensor):
             thing = thing.detach().cpu().to_dense()
             thing = (thing.double() if thing.is_floating_point() else thing).numpy(force=True)
         if isinstance(thing, np.ndarray | np.generic):
             if thing.ndim == 0 or thing.dtype.kind not in "biuf":
                 return self(thing.tolist())
-            return f"{list(thing.shape)} {digest(np.ascontiguousarray(thing, '<f8'))}"
+            return f"{list(thing.shape)} {digest(np.asarray(thing, '<f8').tobytes())}"
         if isinstance(thing, bytes | bytearray):
             return digest(thing)
         if type(thing) is dict:
@@ -97,7 +97,7 @@ def _is_users(module: str | None) -> bool:
     return file is None or not any(Path(file).is_relative_to(root) for root in _LIBRARIES)
 
 
-def _parts(thing: Any) -> Any:
+def _parts(thing: Any) -> object:
     """What makes an object behave as it does. A library's code is known by its name alone."""
     if isinstance(thing, CodeType):
         return [thing.co_code, thing.co_names, thing.co_consts]
@@ -122,11 +122,11 @@ def _parts(thing: Any) -> Any:
     return {"type": type(thing), **_state(thing)}
 
 
-def _may_matter(name: str, member: Any) -> bool:
+def _may_matter(name: str, member: object) -> bool:
     return isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
 
 
-def _reads(function: FunctionType) -> dict[str, Any]:
+def _reads(function: FunctionType) -> dict[str, object]:
     """The outer variables that a function reads, and what it may read from users' modules."""
     codes = list(_nested(function.__code__))
     steps = [step for code in codes for step in dis.get_instructions(code)]
@@ -147,7 +147,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _state(thing: Any) -> Mapping[str, Any]:
+def _state(thing: Any) -> Mapping[str, object]:
     """An object's values, as it would give them to be copied."""
     if is_dataclass(thing) and not _is_users(type(thing).__module__):
         return {field.name: getattr(thing, field.name) for field in fields(thing)}
@@ -164,7 +164,7 @@ def _state(thing: Any) -> Mapping[str, Any]:
     return contents | {name: state[name] for name in state if not _is_cached(thing, name, state)}
 
 
-def _is_cached(thing: Any, name: str, state: dict[str, Any]) -> bool:
+def _is_cached(thing: object, name: str, state: dict[str, object]) -> bool:
     """A torch distribution sets its own parameters before its shape, and caches others after."""
     kind, order = getattr(type(thing), str(name), None), [*state, "_batch_shape"]
     is_late = isinstance(kind, lazy_property) and order.index(name) > order.index("_batch_shape")
