@@ -9,7 +9,14 @@ Choice = TypeVar("Choice")
 
 
 class InputError(ValueError):
-    """An argument, a file or the size of a job is unusable; the message says why."""
+    """An argument, a file or the size of a job is unusable; the message says why.
+
+    Examples:
+        >>> from gpu_cascade import Lattice
+        >>> Lattice((5, 0))  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        gpu_cascade.errors.InputError: each side of a lattice must be a whole number ...
+    """
 
 
 class HorizonWarning(UserWarning):

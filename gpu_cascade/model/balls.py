@@ -20,17 +20,26 @@ _SUMMED_TYPES = {torch.float32, torch.float64, torch.int64}
 def ball_sum(
     field: Tensor, radius: int, ndim: int = 2, *, periodic: bool = False, backend: Backend = "auto"
 ) -> Tensor:
-    """Sum a field over the l1 ball around each of its sites.
+    """Sum a field over the l1 ball around each site.
 
-    result[..., u] is the sum of field[..., w] over the sites w within `radius` of u. The last
-    `ndim` axes are the lattice and the others a batch. On a torus each site counts once.
-    A huge, infinite or NaN value changes only the sums whose balls hold it. Integers and
-    booleans are summed as int64; other dtypes are kept.
+    `result[..., u]` is the sum of `field[..., w]` over the sites w within `radius` steps of u. A
+    huge, infinite or NaN value changes only the sums whose balls hold it.
 
-    >>> ball_sum(torch.ones(3, 4), radius=1)
-    tensor([[3., 4., 4., 3.],
-            [4., 5., 5., 4.],
-            [3., 4., 4., 3.]])
+    Args:
+        field: Values of shape [*batch, *lattice].
+        radius: The ball's radius in steps, 0 or more.
+        ndim: How many of the last axes form the lattice: 1, 2 or 3.
+        periodic: Whether the lattice is a torus, on which each site counts once.
+        backend: "numba", "triton" or "torch"; "auto" picks by device.
+
+    Returns:
+        Sums with the field's shape. Integers and booleans give int64; other dtypes are kept.
+
+    Examples:
+        >>> ball_sum(torch.ones(3, 4), radius=1)
+        tensor([[3., 4., 4., 3.],
+                [4., 5., 5., 4.],
+                [3., 4., 4., 3.]])
     """
     field = as_tensor("field", field)
     if ndim not in (1, 2, 3) or isinstance(ndim, float):

@@ -24,17 +24,27 @@ _FRAME_BYTES = 48
 
 
 class Cascade:
-    """A cascade from each of the sources [*batch, ndim], read through a signal.
+    """Simulated cascades from known sources, and the noisy frames that they give.
 
-    A frame depends only on the seed, its time, and its source's place in the batch. The device
-    follows `source` unless given.
+    A frame depends only on the seed, its time, and its source's place in the batch.
 
-    >>> from gpu_cascade import Bernoulli, Lattice
-    >>> cascade = Cascade(Lattice(7), Bernoulli(1e-9, 1 - 1e-9), source=(2,), seed=0)
-    >>> torch.stack(list(cascade.frames(3)))
-    tensor([[0., 0., 1., 0., 0., 0., 0.],
-            [0., 1., 1., 1., 0., 0., 0.],
-            [1., 1., 1., 1., 1., 0., 0.]])
+    Args:
+        space: The sites, such as a `Lattice`.
+        signal: The laws of a reading before and after arrival, or a pair of torch distributions.
+        source: The index of the source, [ndim], or of a batch of sources, [*batch, ndim].
+        seed: A whole number from which all the randomness follows.
+        speed: The distance that the front covers in a unit of time.
+        device: Where the frames are made. By default, where `source` is.
+        dtype: The frames' type. By default float32, or float64 for torch distributions.
+        backend: "numba", "triton" or "torch"; "auto" picks by device.
+
+    Examples:
+        >>> from gpu_cascade import Bernoulli, Lattice
+        >>> cascade = Cascade(Lattice(7), Bernoulli(1e-9, 1 - 1e-9), source=(2,), seed=0)
+        >>> torch.stack(list(cascade.frames(3)))
+        tensor([[0., 0., 1., 0., 0., 0., 0.],
+                [0., 1., 1., 1., 0., 0., 0.],
+                [1., 1., 1., 1., 1., 0., 0.]])
     """
 
     def __init__(

@@ -56,7 +56,15 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Outbreak:
-    """The posterior of the source. Its tensors are on the CPU, and shaped as a `Posterior`'s."""
+    """The posterior of an outbreak's source, as `locate` gives it. Its tensors are on the CPU.
+
+    Examples:
+        >>> from gpu_cascade import Lattice, locate
+        >>> arrivals = 1 + Lattice((15, 15)).distance((4, 9))
+        >>> found = locate(arrivals, Lattice((15, 15)), signal="arrivals")
+        >>> [4, 9] in found.credible_sites(0.9), found.probs.shape
+        (True, torch.Size([15, 15]))
+    """
 
     layout: Layout
     log_probs: Tensor
@@ -77,6 +85,7 @@ class Outbreak:
 
     @property
     def probs(self) -> Tensor:
+        """The probability of each site: [*lattice]."""
         return self.log_probs.exp()
 
     @property
@@ -86,10 +95,12 @@ class Outbreak:
 
     @property
     def mode(self) -> Tensor:
+        """The index of the most probable site: [ndim]."""
         return torch.tensor(np.unravel_index(self._ranked[0], self.log_probs.shape))
 
     @property
     def mode_probability(self) -> float:
+        """The probability of that site."""
         return float(self.log_probs.max().exp())
 
     @property

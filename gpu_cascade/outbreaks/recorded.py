@@ -65,24 +65,43 @@ def locate(
     backend: Backend = "auto",
     progress: bool = True,
 ) -> Outbreak | Posterior:
-    """Where a recorded cascade began. What is stated is held fixed, and the rest is learnt.
+    """Find where a recorded cascade began. What you state is held fixed, and the rest is learnt.
 
-    `frames` is [time, *space.shape] with NaN where unobserved, at `times` that are by default
-    0, 1, 2, ...; or with `signal="arrivals"`, a time for each site; or a pandas table. `space` may
-    be a table of sites. `speed` is distance in a unit of time, or with dates in a day.
+    Args:
+        frames: Readings of shape [time, *lattice] with NaN where unobserved, or a pandas table of
+            readings. With `signal="arrivals"`, a time for each site.
+        space: The sites: a space such as a `Lattice`, or a pandas table of their places.
+        signal: The laws of a reading, or just their kind: "detections", "counts", "readings" or
+            "arrivals". By default, the kind is told from the values.
+        onset: When the cascade began, as a time or a date.
+        speed: The distance that its front covers in a unit of time, or with dates in a day.
+        times: The time or date of each frame. By default, 0, 1, 2, ...
+        prior: A mask or weights over the sites, of shape [*lattice]. By default, uniform.
+        cumulative: Whether the values are running totals. By default, values that look so are
+            refused.
+        exposure: What counts grow with, such as people: an array, or the name of a column.
+        columns: A dict from roles, such as "site" and "value", to the tables' own column names.
+        front: "soft" allows for jitter, jumps and drift, and "sharp" is the paper's exact model.
+            "auto" is sharp only if the signal, onset and speed are all stated.
+        seed: A whole number from which all the randomness follows.
+        device: Where to compute. By default a soft front uses CUDA if there is a card, and a sharp
+            one stays where the frames are.
+        backend: "numba", "triton" or "torch"; "auto" picks by device.
+        progress: Whether to show a progress bar, if standard error is a terminal.
 
-    The answer is an `Outbreak`, under a soft front that allows for jitter, jumps and drift. Given
-    all of the signal, onset and speed, the front is by default sharp, and the answer is the exact
-    `Posterior` of a `SourceTracker`; frames may then have batch axes after the time.
+    Returns:
+        An `Outbreak` under a soft front. Under a sharp one, the `Posterior` of a `SourceTracker`;
+        frames may then have batch axes after the time.
 
-    >>> from gpu_cascade import Bernoulli, Cascade, Lattice
-    >>> space, signal = Lattice((21, 21)), Bernoulli(0.05, 0.8)
-    >>> frames = torch.stack(list(Cascade(space, signal, source=(6, 13)).frames(8)))
-    >>> found = locate(frames, space)
-    >>> bool(found.credible_set(0.9)[6, 13]), found.cascade_probability > 0.99
-    (True, True)
-    >>> locate(frames, space, signal=signal, onset=0, speed=1).mode
-    tensor([ 6, 13])
+    Examples:
+        >>> from gpu_cascade import Bernoulli, Cascade, Lattice
+        >>> space, signal = Lattice((21, 21)), Bernoulli(0.05, 0.8)
+        >>> frames = torch.stack(list(Cascade(space, signal, source=(6, 13)).frames(8)))
+        >>> found = locate(frames, space)
+        >>> bool(found.credible_mask(0.9)[6, 13]), found.cascade_probability > 0.99
+        (True, True)
+        >>> locate(frames, space, signal=signal, onset=0, speed=1).mode
+        tensor([ 6, 13])
     """
     named = check_roles(columns)
     layout = (

@@ -54,6 +54,7 @@ class Detections:
 
     @property
     def detection_rate(self) -> float:
+        """The share of trials in which the estimate was the source."""
         return self.top(1).mean
 
     def top(self, count: int, level: float = 0.95) -> Estimate:

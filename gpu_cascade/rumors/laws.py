@@ -116,10 +116,15 @@ def grid(
 
 
 class Zipf(ParametricLaw):
-    """P(l) ∝ 1 / l^θ.
+    """A law of the hops l from the source to the protector, with P(l) ∝ 1 / l^θ.
 
-    >>> Zipf(1.0, 3).probs.round(3).tolist()
-    [0.545, 0.273, 0.182]
+    Args:
+        theta: θ, which is 0 or more. With None, it is learnt or averaged out.
+        longest: The greatest distance. By default, as far as the graph reaches.
+
+    Examples:
+        >>> Zipf(1.0, 3).probs.round(3).tolist()
+        [0.545, 0.273, 0.182]
     """
 
     def _log_weights(self, theta: Reals, hops: Integers) -> Reals:
@@ -130,7 +135,16 @@ class Zipf(ParametricLaw):
 
 
 class Geometric(ParametricLaw):
-    """P(l) ∝ (1 - θ)^(l - 1)."""
+    """A law of the hops l from the source to the protector, with P(l) ∝ (1 - θ)^(l - 1).
+
+    Args:
+        theta: θ, from 0 to 1. With None, it is learnt or averaged out.
+        longest: The greatest distance. By default, as far as the graph reaches.
+
+    Examples:
+        >>> Geometric(0.5, 3).probs.round(3).tolist()
+        [0.571, 0.286, 0.143]
+    """
 
     _highest = 1
 
@@ -142,7 +156,16 @@ class Geometric(ParametricLaw):
 
 
 class TruncatedPoisson(ParametricLaw):
-    """P(l) ∝ θ^l / l!."""
+    """A law of the hops l from the source to the protector, with P(l) ∝ θ^l / l! from l = 1.
+
+    Args:
+        theta: θ, which is 0 or more. With None, it is learnt or averaged out.
+        longest: The greatest distance. By default, as far as the graph reaches.
+
+    Examples:
+        >>> TruncatedPoisson(2.0, 3).probs.round(3).tolist()
+        [0.375, 0.375, 0.25]
+    """
 
     def _log_weights(self, theta: Reals, hops: Integers) -> Reals:
         return xlogy(hops - 1, theta) - gammaln(hops + 1)
@@ -153,7 +176,15 @@ class TruncatedPoisson(ParametricLaw):
 
 @dataclass(frozen=True)
 class Uniform(DistanceLaw):
-    """Every distance is equally likely, however many nodes lie at it."""
+    """Every distance from the source to the protector is equally likely.
+
+    Args:
+        longest: The greatest distance. By default, as far as the graph reaches.
+
+    Examples:
+        >>> Uniform(4).probs.round(3).tolist()
+        [0.25, 0.25, 0.25, 0.25]
+    """
 
     longest: int | None = None
 
@@ -166,10 +197,14 @@ class Uniform(DistanceLaw):
 
 @dataclass(frozen=True)
 class Empirical(DistanceLaw):
-    """P(l) ∝ `weights`[l - 1], such as counts of past rumors. A weight of 0 rules a distance out.
+    """Any law of the hops from the source to the protector, such as counts of past rumors.
 
-    >>> Empirical.of([1, 3, 1, 1])
-    Empirical(weights=(3.0, 0.0, 1.0))
+    Args:
+        weights: One for each of the distances 1, 2, 3, ... A weight of 0 rules a distance out.
+
+    Examples:
+        >>> Empirical.of([1, 3, 1, 1])
+        Empirical(weights=(3.0, 0.0, 1.0))
     """
 
     weights: tuple[float, ...]

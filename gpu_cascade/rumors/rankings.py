@@ -40,13 +40,16 @@ class Ranking:
 
     @property
     def estimate(self) -> Hashable:
+        """The best node."""
         return self.graph.nodes[self.numbers[0]]
 
     @cached_property
     def ranking(self) -> list[Hashable]:
+        """All the ranked nodes, best first."""
         return self.graph.labels(self.numbers)
 
     def top(self, count: int) -> list[Hashable]:
+        """The best `count` nodes."""
         return self.graph.labels(self.numbers[: whole_number("count", count, 1)])
 
     @cached_property

@@ -24,17 +24,26 @@ def sweep(
     checkpoint: Folder | None = None,
     **common: object,
 ) -> "pd.DataFrame":
-    """Call `experiment(**point, **common)` at each point of a grid, and tabulate the summaries.
+    """Run an experiment at each point of a grid of settings, and tabulate the summaries.
 
-    `grid` gives each argument's values, as a list or as a dict from labels to values. The table
-    has a row for each combination, with the last argument varying fastest. Each point gets a
-    `checkpoint` of its own within that folder, and under torchrun the ranks share each point.
+    Under torchrun, the ranks share each point in turn.
 
-    >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
-    >>> signals = {mean: Gaussian(0, mean) for mean in (1, 2)}
-    >>> table = sweep(monte_carlo, {"signal": signals}, space=Lattice(201), trials=100)
-    >>> list(table.signal), list(table.columns[:5])
-    ([1, 2], ['signal', 'trials', 'unfinished', 'risk', 'risk_se'])
+    Args:
+        experiment: A function such as `monte_carlo`, `certify` or `tree.monte_carlo`.
+        grid: For each argument that varies, a list of values or a dict from labels to values.
+        level: The confidence level of the table's intervals.
+        checkpoint: A folder, within which each point gets a checkpoint of its own.
+        **common: The experiment's other arguments.
+
+    Returns:
+        A pandas table with a row for each combination. The last argument varies fastest.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
+        >>> signals = {mean: Gaussian(0, mean) for mean in (1, 2)}
+        >>> table = sweep(monte_carlo, {"signal": signals}, space=Lattice(201), trials=100)
+        >>> list(table.signal), list(table.columns[:5])
+        ([1, 2], ['signal', 'trials', 'unfinished', 'risk', 'risk_se'])
     """
     import pandas as pd
 

@@ -42,10 +42,12 @@ class Certificate:
 
     @cached_property
     def risk(self) -> Estimate:
+        """The rule's risk, estimated from `trials`."""
         return self.trials.summary(self.level)["risk"]
 
     @property
     def regret(self) -> Estimate:
+        """The mean of `regrets`."""
         return estimate_mean(self.regrets, self.level)
 
     @cached_property
@@ -63,6 +65,7 @@ class Certificate:
 
     @property
     def interval(self) -> tuple[float, float]:
+        """From the lower bound on every rule's risk to the upper bound on this one's."""
         return self.lower_bound.low, self.risk.high
 
     @property
@@ -95,11 +98,34 @@ def certify(
     keep: int | None = None,
     **options: Unpack[RunOptions],
 ) -> Certificate:
-    """Bound a fitted rule's risk from above on fresh `trials`, and every rule's from below.
+    """Bound a fitted rule's risk from above, and the risk of every rule from below.
 
     For any martingale M, no rule's risk is below E[min_t (cost_t - M_t)]. Here M is that of the
-    rule's own expected cost, found at each frame of some `paths` from up to `rollouts` futures.
-    Their noise can only lower the bound. Other arguments are as for `monte_carlo`.
+    rule's own expected cost, which is estimated from simulated futures. Their noise can only lower
+    the bound.
+
+    Args:
+        space: The sites, such as a `Lattice`.
+        signal: The laws of a reading before and after arrival, or a pair of torch distributions.
+        rule: What `fit_optimal` gave for this space, signal and prior.
+        prior: A mask or weights over the sites, of shape [*lattice]. By default, uniform.
+        trials: The number of fresh cascades that estimate the rule's risk.
+        paths: The number of cascades that estimate the lower bound.
+        rollouts: The most futures that are simulated at each frame of those paths.
+        level: The confidence level of the interval.
+        keep: How many of the trials to return, as for `monte_carlo`.
+        **options: Any of `seed`, `batch_size`, `device`, `backend`, `checkpoint`, `distributed` and
+            `progress`, as for `monte_carlo`.
+
+    Returns:
+        An interval that holds both this rule's risk and the least possible risk.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice, fit_optimal
+        >>> model = {"space": Lattice((21, 21)), "signal": Gaussian(0, 1)}
+        >>> rule = fit_optimal(**model, paths=2000)
+        >>> certify(**model, rule=rule, trials=5000, paths=200).gap < 0.15
+        True
     """
     if not isinstance(rule, OptimalRule):
         raise InputError(f"certify takes a rule from fit_optimal, got {rule!r}")

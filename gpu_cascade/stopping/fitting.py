@@ -43,17 +43,35 @@ def fit_optimal(
     backend: Backend = "auto",
     progress: bool = True,
 ) -> OptimalRule:
-    """Fit the rule with the least risk. Other arguments are as for `monte_carlo`.
+    """Fit the stopping rule with the least risk, by regression Monte Carlo.
 
     Each training path runs until the tight variance rule stops it, as no rule gains by going
     further. Backwards in time, the cost of reading on is then regressed on two features of the
     posterior. Whatever the seeds, no training path is a trial of `monte_carlo`.
 
-    >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
-    >>> space = Lattice((61, 61))
-    >>> weak = {"space": space, "signal": Gaussian(0, 0.1), "prior": space.ball((30, 30), 5)}
-    >>> monte_carlo(**weak, rule=fit_optimal(**weak, paths=2000), trials=100).stop_time.max()
-    tensor(0)
+    Args:
+        space: The sites, such as a `Lattice`.
+        signal: The laws of a reading before and after arrival, or a pair of torch distributions.
+        prior: A mask or weights over the sites, of shape [*lattice]. By default, uniform.
+        site_cost: The cost of each affected site, in units of the loss.
+        objective: The loss, "squared" or "distance". By default, that of the space.
+        paths: The number of cascades to train on.
+        seed: A whole number from which all the randomness follows.
+        horizon: The time at which the rule always stops. By default, the space's diameter.
+        batch_size: How many trials advance together. By default, as many as suit the memory.
+        device: Where to compute. By default, CUDA if there is a card, and otherwise the CPU.
+        backend: "numba", "triton" or "torch"; "auto" picks by device.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+
+    Returns:
+        A rule for this space, signal and prior alone.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
+        >>> space = Lattice((61, 61))
+        >>> weak = {"space": space, "signal": Gaussian(0, 0.1), "prior": space.ball((30, 30), 5)}
+        >>> monte_carlo(**weak, rule=fit_optimal(**weak, paths=2000), trials=100).stop_time.max()
+        tensor(0)
     """
     objective = objective or as_space(space).objective
     bound = VarianceRule(site_cost, tight=True, objective=objective)

@@ -16,10 +16,23 @@ from .simple import FixedTime
 
 @dataclass(frozen=True)
 class LookaheadRule(BuiltIn):
-    """Stop once reading on until `time` is not expected to pay, and at that time at the latest.
+    """The paper's T_r: stop once reading on until a set time is not expected to pay.
 
-    The expectation comes from futures drawn from the posterior, up to `rollouts` of them for a
-    close call. They follow from the seed and the posterior, so the rule has no state.
+    The expectation comes from futures that are drawn from the posterior. They follow from the seed
+    and the posterior, so the rule has no state.
+
+    Args:
+        time: The time that it looks ahead to, and at which it always stops.
+        site_cost: The cost of each affected site, in units of the loss.
+        objective: The loss, "squared" or "distance". By default, that of the space.
+        rollouts: The most futures that it simulates, for a close call.
+        seed: A whole number from which all the randomness follows.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
+        >>> result = monte_carlo(Lattice((21, 21)), Gaussian(), LookaheadRule(3), trials=20)
+        >>> bool(result.stop_time.max() <= 3)
+        True
     """
 
     time: int

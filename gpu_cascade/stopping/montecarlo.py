@@ -44,23 +44,37 @@ def monte_carlo(
     progress: bool = True,
     keep: int | None = None,
 ) -> Trials:
-    """Draw sources from the prior, and track each cascade until the rule stops it.
+    """Draw sources from the prior, and track each cascade until a rule stops it.
 
-    `rule` is by default the variance rule. `horizon` is the last time read, by default the
-    lattice's diameter, from which frames tell nothing more, or a fixed rule's later time.
-    `device` is by default CUDA where there is one. On one kind of device and backend, a trial
-    depends only on the seed and its number. Progress is shown only on a terminal.
+    On one kind of device and backend, a trial depends only on the seed and its number.
 
-    Finished trials are saved in the folder `checkpoint`, and a rerun does only the others. Under
-    torchrun the ranks share the trials and each gets the whole result, unless not `distributed`.
-    With `keep`, the result holds only that many of the first trials, so memory does not grow with
-    `trials`. Its length, risk and summary are still those of all.
+    Args:
+        space: The sites, such as a `Lattice`.
+        signal: The laws of a reading before and after arrival, or a pair of torch distributions.
+        rule: When to stop. By default, `stopping.VarianceRule()`.
+        prior: A mask or weights over the sites, of shape [*lattice]. By default, uniform.
+        trials: The number of cascades.
+        seed: A whole number from which all the randomness follows.
+        horizon: The last time that is read. By default it is the space's diameter, after which
+            frames tell nothing more, or a fixed rule's later time.
+        batch_size: How many trials advance together. By default, as many as suit the memory.
+        device: Where to compute. By default, CUDA if there is a card, and otherwise the CPU.
+        backend: "numba", "triton" or "torch"; "auto" picks by device.
+        checkpoint: A folder that saves finished trials, so that a rerun does only the others.
+        distributed: Whether the ranks under torchrun share the trials.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+        keep: How many of the first trials to return, so that memory does not grow with `trials`.
+            The length, risk and summary are still those of all. By default, all.
 
-    >>> from gpu_cascade import Gaussian, Lattice
-    >>> space = Lattice((61, 61))
-    >>> result = monte_carlo(space, Gaussian(0, 1), prior=space.ball((30, 30), 10), trials=500)
-    >>> result.source.shape, result.unfinished
-    (torch.Size([500, 2]), 0)
+    Returns:
+        Each trial's source, estimate, stop time and costs, and their summary.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice
+        >>> space = Lattice((61, 61))
+        >>> result = monte_carlo(space, Gaussian(0, 1), prior=space.ball((30, 30), 10), trials=500)
+        >>> result.source.shape, result.unfinished
+        (torch.Size([500, 2]), 0)
     """
     rules = [for_space(VarianceRule() if rule is None else rule, as_space(space))]
     options = seed, batch_size, device, backend, checkpoint, distributed, progress
@@ -78,13 +92,27 @@ def compare(
     horizon: int | None = None,
     **options: Unpack[RunOptions],
 ) -> Comparison[Label]:
-    """`monte_carlo` for several labelled rules, on the same paths, which they mostly read once.
+    """Run `monte_carlo` for several rules on the same cascades.
 
-    >>> from gpu_cascade import Gaussian, Lattice
-    >>> rules = {"T+": VarianceRule(), "tight": VarianceRule(tight=True)}
-    >>> results = compare(Lattice(201), Gaussian(0, 2), rules, trials=100)
-    >>> (results["tight"].stop_time <= results["T+"].stop_time).all()
-    tensor(True)
+    Args:
+        space: The sites, such as a `Lattice`.
+        signal: The laws of a reading before and after arrival, or a pair of torch distributions.
+        rules: A dict from labels to stopping rules.
+        prior: A mask or weights over the sites, of shape [*lattice]. By default, uniform.
+        trials: The number of cascades.
+        horizon: The last time that is read, as for `monte_carlo`.
+        **options: Any of `seed`, `batch_size`, `device`, `backend`, `checkpoint`, `distributed` and
+            `progress`, as for `monte_carlo`.
+
+    Returns:
+        A dict from the labels to each rule's `Trials`. Its `table()` compares their risks.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice
+        >>> rules = {"T+": VarianceRule(), "tight": VarianceRule(tight=True)}
+        >>> results = compare(Lattice(201), Gaussian(0, 2), rules, trials=100)
+        >>> (results["tight"].stop_time <= results["T+"].stop_time).all()
+        tensor(True)
     """
     if not (isinstance(rules, Mapping) and rules):
         raise InputError(f"rules must be a dict from labels to rules, got {rules!r}")

@@ -23,7 +23,15 @@ FORMAT = 1
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OptimalRule(BuiltIn):
-    """Stop once the expected loss is at most the fitted cost of reading on. See `fit_optimal`."""
+    """Stop once the expected loss is at most the fitted cost of reading on.
+
+    `fit_optimal` makes such a rule, and `OptimalRule.load` reads a saved one.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice, fit_optimal
+        >>> fit_optimal(Lattice((21, 21)), Gaussian(), site_cost=0.5, paths=1000)
+        OptimalRule(site_cost=0.5, objective='squared')
+    """
 
     model: Settings
     """The lattice, signal and prior that it was fitted for."""
@@ -69,12 +77,14 @@ class OptimalRule(BuiltIn):
         return own | {"stages": list(map(list, self.stages))}
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write the rule to a JSON file at `path`."""
         stages = [[part.tolist() for part in stage] for stage in self.stages]
         content = {"format": FORMAT, **self.settings(), "stages": stages}
         Path(path).write_text(json.dumps(content), "utf-8")
 
     @staticmethod
     def load(path: str | PathLike[str]) -> "OptimalRule":
+        """Read a rule that `save` wrote to `path`."""
         try:
             content = json.loads(Path(path).read_bytes())
             if content["format"] != FORMAT:

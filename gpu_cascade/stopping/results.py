@@ -53,9 +53,17 @@ def write_columns(ends: Ends, rule: int, space: Space, out: Columns) -> None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trials:
-    """One entry a trial, on the CPU. A trial that did not stop has its values at the horizon.
+    """What `monte_carlo` found, as CPU tensors with one entry for each trial.
 
-    After a run with `keep`, the tensors hold only the first trials. The means are of all.
+    A trial that did not stop has its values at the horizon. After a run with `keep`, the tensors
+    hold only the first trials, and the means are still those of all.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
+        >>> result = monte_carlo(Lattice(201), Gaussian(0, 2), trials=100)
+        >>> risk = result.summary(level=0.95)["risk"]
+        >>> result.stop_time.shape, risk.low < result.risk < risk.high
+        (torch.Size([100]), True)
     """
 
     site_cost: float
@@ -122,6 +130,7 @@ class Trials:
 
     @property
     def risk_se(self) -> float:
+        """The standard error of `risk`."""
         return self._mean_and_error("risk")[1]
 
     @property

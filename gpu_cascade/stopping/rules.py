@@ -17,10 +17,20 @@ _NEVER = 2**31 - 1  # frames
 
 
 class Rule(Protocol):
-    """A decision that aims at a low loss + `site_cost` · affected sites.
+    """A decision of when to stop, which aims at a low loss + `site_cost` · affected sites.
 
     The loss is the squared error, unless the rule has an `objective`. The estimate is the best one
     for that loss, unless the rule has a method `estimate(posterior)`.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
+        >>> class Sure:
+        ...     site_cost = 1.0
+        ...
+        ...     def __call__(self, posterior):
+        ...         return posterior.mode_probability > 0.5
+        >>> monte_carlo(Lattice(201), Gaussian(0, 2), Sure(), trials=100).unfinished
+        0
     """
 
     @property

@@ -12,11 +12,23 @@ from .rules import Threshold
 
 @dataclass(frozen=True)
 class VarianceRule(BuiltIn):
-    """The paper's T+: stop once the expected loss is at most `site_cost` · |∂N(t)|.
+    """The paper's T+: stop once the expected loss is at most what the newly reached sites cost.
 
-    If `tight`, the threshold is |∂N(t + 1)|. Reading on costs at least that much and cannot save
-    more than the expected loss, so no rule gains by going on. Near a border these sizes depend on
-    the source, and their posterior means are used.
+    Near a border their number depends on the source, and its posterior mean is used.
+
+    Args:
+        site_cost: The cost of each affected site, in units of the loss.
+        objective: The loss, "squared" or "distance". By default, that of the space.
+        tight: Whether to count the sites that the next frame reaches, |∂N(t + 1)|, in place of
+            |∂N(t)|. Reading on costs at least that much and cannot save more than the expected
+            loss, so no rule gains by going on.
+
+    Examples:
+        >>> import torch
+        >>> from gpu_cascade import Lattice, LogRatio, SourceTracker
+        >>> posterior = SourceTracker(Lattice(5), LogRatio()).update(torch.zeros(5))
+        >>> posterior.variance, VarianceRule(1)(posterior), VarianceRule(3)(posterior)
+        (tensor(2.), tensor(False), tensor(True))
     """
 
     site_cost: float = 1.0
@@ -33,7 +45,18 @@ class VarianceRule(BuiltIn):
 
 @dataclass(frozen=True)
 class FixedTime(BuiltIn):
-    """Stop at `time`, whatever the readings."""
+    """Stop at one time, whatever the readings.
+
+    Args:
+        time: When to stop, counted from the first frame at 0.
+        site_cost: The cost of each affected site, in units of the loss.
+        objective: The loss, "squared" or "distance". By default, that of the space.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
+        >>> monte_carlo(Lattice(21), Gaussian(), FixedTime(4), trials=3).stop_time
+        tensor([4, 4, 4])
+    """
 
     time: int
     site_cost: float = 1.0
@@ -52,9 +75,19 @@ class FixedTime(BuiltIn):
 
 @dataclass(frozen=True)
 class ConfidenceRule(BuiltIn):
-    """Stop once the source is within `distance` steps of some site with probability 1 - `alpha`.
+    """Stop once the source is very likely to be near one site, which is then the estimate.
 
-    That site is the estimate. The cost only prices the result.
+    Args:
+        distance: How many steps from the estimate the source may be.
+        alpha: The probability that it is further, between 1e-5 and 0.5.
+        site_cost: The cost of each affected site. It only prices the result.
+        objective: The loss, "squared" or "distance". By default, that of the space.
+
+    Examples:
+        >>> from gpu_cascade import Gaussian, Lattice, monte_carlo
+        >>> rule = ConfidenceRule(distance=1, alpha=0.05)
+        >>> monte_carlo(Lattice((41, 41)), Gaussian(), rule, trials=500).miss_rate < 0.05
+        True
     """
 
     distance: int = 0

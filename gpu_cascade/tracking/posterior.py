@@ -52,7 +52,19 @@ class lazy(cached_property[Value]):
 
 @dataclass(eq=False, repr=False)
 class Posterior:
-    """P(source = u | frames so far). Each quantity is computed when first read."""
+    """The probability of each source, given the frames so far, as `SourceTracker.update` gives it.
+
+    Each quantity is computed when it is first read. Later updates do not change it.
+
+    Examples:
+        >>> from gpu_cascade import Lattice, LogRatio, SourceTracker
+        >>> tracker = SourceTracker(Lattice(3), LogRatio())
+        >>> posterior = tracker.update(torch.tensor([1.0, 6.0, 1.0]).log())
+        >>> posterior.probs, posterior.mean, posterior.variance
+        (tensor([0.1250, 0.7500, 0.1250]), tensor([1.]), tensor(0.2500))
+        >>> posterior.credible_sites(0.7)
+        [[1]]
+    """
 
     space: Space
     signal: Signal
@@ -92,7 +104,7 @@ class Posterior:
 
     @lazy
     def log_probs(self) -> Tensor:
-        """[*batch, *lattice]; -inf where the prior is zero."""
+        """Its logarithm, which is -inf where the prior is zero: [*batch, *lattice]."""
         values, table = self.filtered.weights.values, self.filtered.table
         if values.requires_grad:  # the backward pass of one operation is quicker
             logs = values.log_softmax(1)
@@ -102,7 +114,7 @@ class Posterior:
 
     @lazy
     def probs(self) -> Tensor:
-        """[*batch, *lattice]."""
+        """The probability of each site: [*batch, *lattice]."""
         return self.log_probs.exp()
 
     @lazy
@@ -124,7 +136,7 @@ class Posterior:
 
     @lazy
     def mode_probability(self) -> Tensor:
-        """[*batch]."""
+        """The probability of the most probable site: [*batch]."""
         values, chances = self.state.weights.values, self.state.table[:, TOTAL].reciprocal()
         if not kernels.is_bare(values):  # the table's peak has no gradient
             chances = values.softmax(1).amax(1)
@@ -142,11 +154,27 @@ class Posterior:
         return self.expected_loss("distance", self.median)
 
     def estimate(self, objective: Objective | None = None) -> Tensor:
-        """The mean, or for the distance objective the median."""
+        """The estimate with the least expected loss.
+
+        Args:
+            objective: "squared" for the mean, or "distance" for the median. By default, that of the
+                space.
+
+        Returns:
+            Points of shape [*batch, ndim].
+        """
         return self.mean if self._is_squared(objective) else self.median
 
     def expected_loss(self, objective: Objective | None = None, at: Tensor | None = None) -> Tensor:
-        """Of the best estimate, or of the points `at`, [*batch, ndim]. Returns [*batch]."""
+        """The posterior mean of an estimate's loss.
+
+        Args:
+            objective: The loss, "squared" or "distance". By default, that of the space.
+            at: Estimates of shape [*batch, ndim]. By default, the best ones.
+
+        Returns:
+            Losses of shape [*batch].
+        """
         squared = self._is_squared(objective)
         if at is None:
             return self.variance if squared else self.expected_distance
@@ -158,9 +186,17 @@ class Posterior:
         return reduce(add, gaps).to(self.dtype).reshape(self.batch_shape)
 
     def likeliest_ball(self, radius: int) -> Ball:
-        """The ball of a radius that is most likely to hold the source, of those near the median.
+        """The ball that is most likely to hold the source, of those near the median.
 
-        With borders, that is the best of all if its probability is over a half, or the radius 0.
+        With borders, that is the best of all balls if its probability is over a half, or if the
+        radius is 0.
+
+        Args:
+            radius: The ball's radius, in steps.
+
+        Returns:
+            Its `centre`, [*batch, ndim], and the probability that the source is `outside` it,
+            [*batch].
         """
         radius = min(whole_number("radius", radius), self.space.diameter)
         if radius not in self._balls:

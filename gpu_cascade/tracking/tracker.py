@@ -37,20 +37,26 @@ class _Form(NamedTuple):
 
 
 class SourceTracker:
-    """The posterior of a cascade that starts at time 0 and spreads `speed` steps a unit of time.
+    """A Bayes filter for the source of a cascade that starts at time 0.
 
-    With L_s(w) = log dQ1/dQ0 of the reading of site w at time s,
+    With L_s(w) the log-likelihood ratio of the reading of site w at time s,
 
         log P(u | frames) = log prior(u) + Σ_s Σ_{w : d(u, w) ≤ speed · s} L_s(w) + constant.
 
-    `prior` is a mask or weights, [*batch, *lattice]; None is uniform.
+    Args:
+        space: The sites, such as a `Lattice`.
+        signal: The laws of a reading before and after arrival, or a pair of torch distributions.
+        prior: A mask or weights of shape [*batch, *lattice]. By default, uniform.
+        speed: The distance that the front covers in a unit of time.
+        backend: "numba", "triton" or "torch"; "auto" picks by device.
 
-    >>> from gpu_cascade import Bernoulli, Lattice
-    >>> tracker = SourceTracker(Lattice(5), Bernoulli(0.1, 0.9))
-    >>> tracker.update(torch.tensor([0, 1, 0, 1, 0])).credible_set(0.9)
-    tensor([False,  True, False,  True, False])
-    >>> tracker.update(torch.tensor([0, 0, 1, 1, torch.nan])).mode
-    tensor([3])
+    Examples:
+        >>> from gpu_cascade import Bernoulli, Lattice
+        >>> tracker = SourceTracker(Lattice(5), Bernoulli(0.1, 0.9))
+        >>> tracker.update(torch.tensor([0, 1, 0, 1, 0])).credible_set(0.9)
+        tensor([False,  True, False,  True, False])
+        >>> tracker.update(torch.tensor([0, 0, 1, 1, torch.nan])).mode
+        tensor([3])
     """
 
     def __init__(
@@ -70,11 +76,16 @@ class SourceTracker:
         self._clock, self._form = BEFORE_ONSET, _Form()
 
     def update(self, frame: Array, time: float | None = None) -> Posterior:
-        """Take in a frame [*batch, *lattice], with NaN where a site was not observed.
+        """Take in one frame. A frame that is refused leaves the tracker as it was.
 
-        Its `time` is by default one more than the last frame's, starting from 0. The posterior
-        has the frame's device, and is float64 if the frame is and float32 otherwise. A frame
-        that is refused leaves the tracker as it was.
+        Args:
+            frame: Readings of shape [*batch, *lattice], with NaN where a site was not observed.
+            time: The time since the onset. By default 0 for the first frame, and then one more than
+                the last.
+
+        Returns:
+            The posterior, on the frame's device. It is float64 if the frame is, and otherwise
+            float32.
         """
         frame, clock = as_tensor("frame", frame), self._next_clock(time)
         if (form := self._form).key != (frame.shape, frame.dtype, device := frame.device):

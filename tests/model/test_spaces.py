@@ -196,16 +196,34 @@ def test_every_rule_runs_and_expected_losses_are_true(name):
     assert monte_carlo(space, signal, stopping.LookaheadRule(2, 0.1), trials=5).stop_time.max() <= 2
 
 
+@pytest.mark.slow
 def test_the_optimal_rule_on_a_regular_tree_is_certified(tmp_path):
     space = Network.regular_tree(3, 5)
     assert nx.is_isomorphic(nx.Graph(space.graph.arcs.matrix()), regular_tree(3, 5))
     model = {"space": space, "signal": Gaussian(0, 1), "prior": space.ball([0], 3)}
-    fit_optimal(**model, site_cost=0.05, paths=5000).save(tmp_path / "rule.json")
+    fit_optimal(**model, site_cost=0.05).save(tmp_path / "rule.json")
     rule = stopping.OptimalRule.load(tmp_path / "rule.json")
     assert rule.objective == "distance"
-    assert certify(**model, rule=rule, trials=10_000, paths=200, rollouts=64).gap < 0.15
+    assert certify(**model, rule=rule, paths=3000, rollouts=256).gap < 0.02
     with pytest.raises(InputError, match="another space"):
         monte_carlo(Network(nx.path_graph(space.size)), Gaussian(0, 1), rule)
+
+
+def test_built_in_rules_take_the_objective_of_their_space():
+    def run(rule):
+        return monte_carlo(space, Gaussian(0, 2), rule, trials=50)
+
+    space = Network.regular_tree(3, 3)
+    default, plain = run(None), run(stopping.VarianceRule())
+    assert (
+        default.objective == plain.objective == run(stopping.FixedTime(1)).objective == "distance"
+    )
+    assert torch.equal(default.stop_time, plain.stop_time)
+    assert run(stopping.VarianceRule(objective="squared")).objective == "squared"
+    posterior = SourceTracker(space, Gaussian()).update(torch.zeros(space.size))
+    cost = float(posterior.expected_distance + posterior.variance) / 2
+    assert stopping.VarianceRule(cost)(posterior)
+    assert not stopping.VarianceRule(cost, objective="squared")(posterior)
 
 
 def test_a_saved_state_needs_its_own_space():

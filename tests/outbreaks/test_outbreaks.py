@@ -95,13 +95,22 @@ def test_totals_lose_their_corrections_and_keep_their_gaps():
     assert (spans[1:, 0].tolist(), spans[2:, 1].tolist()) == ([1, 1, 2], [2, 2])
 
 
-def test_sets_cover_and_the_timing_and_signal_are_learnt():
-    hits, runs = [], 30
+@pytest.mark.slow
+def test_90_percent_sets_cover_more_than_85_percent():
+    hits, runs = [], 300
     for source, frames in map(detections, range(runs)):
         found = locate(frames, SPACE)
         timing = found.onset.low < 2 < found.onset.high, found.speed.low < 5 < found.speed.high
         hits.append([found.credible_set(0.9)[source], *timing, found.credible_set(0.9).sum() < 12])
-    assert (np.mean(hits, 0) > 0.9 - 3 * sqrt(0.09 / runs)).all()
+    # A true rate of 85% would pass once in a hundred times.
+    assert (np.sum(hits, 0) > stats.binom(runs, 0.85).ppf(0.99)).all(), np.mean(hits, 0)
+
+
+def test_the_timing_and_signal_are_learnt():
+    source, frames = detections(29)
+    assert_found(found := locate(frames, SPACE), source)
+    assert found.onset.low < 2 < found.onset.high
+    assert found.speed.low < 5 < found.speed.high
     assert isinstance(found.signal, Detections)
     assert (found.signal.p0, found.signal.p1) == pytest.approx((0.03, 0.8), abs=0.07)
     assert found.history[-1] == (
@@ -112,15 +121,21 @@ def test_sets_cover_and_the_timing_and_signal_are_learnt():
     )
 
 
-def test_noise_is_seldom_taken_for_a_cascade():
-    random, shape = np.random.default_rng(0), (14, 90)
-    noises = [random.random(shape) < 0.1 for _ in range(10)] + [
-        random.normal(size=shape) for _ in range(10)
-    ]
-    noises += [random.poisson(random.gamma(2, 2, 90), shape) for _ in range(5)]
-    found = [locate(frames, SPACE) for frames in [*noises, np.ones(shape) * 7, np.zeros(shape)]]
-    assert sum(each.cascade_probability > 0.5 for each in found) <= stats.binom(27, 0.05).ppf(0.999)
-    assert found[-1].credible_set().all()
+@pytest.mark.slow
+def test_noise_is_taken_for_a_cascade_less_than_10_percent_of_the_time():
+    random, shape, runs = np.random.default_rng(0), (14, 90), 50
+    noises = [random.random(shape) < 0.1 for _ in range(runs)]
+    noises += [random.normal(size=shape) for _ in range(runs)]
+    noises += [random.poisson(random.gamma(2, 2, 90), shape) for _ in range(runs)]
+    alarms = sum(locate(frames, SPACE).cascade_probability > 0.5 for frames in noises)
+    assert alarms < stats.binom(len(noises), 0.1).ppf(0.01)
+
+
+@pytest.mark.parametrize("level", [0, 7])
+def test_equal_readings_show_no_cascade(level):
+    found = locate(np.full((14, 90), level), SPACE)
+    assert found.cascade_probability < 0.5
+    assert level or found.credible_set().all()
 
 
 @pytest.mark.parametrize(

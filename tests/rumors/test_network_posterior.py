@@ -90,7 +90,7 @@ def test_chains_do_not_all_stay_with_a_prior_that_the_snapshot_overrules():
     found = network.locate(graph, range(1, 39), prior=weights)
     assert exact[20] > 0.99
     assert 20 in found.credible_set(0.9)
-    assert not found.converged or error(found, exact) < 0.02
+    assert error(found, exact) < max(0.02, 2 * found.error)
 
 
 def test_unknown_nodes_with_a_slow_way_out():

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from gpu_cascade import Gaussian, InputError, Lattice, monte_carlo, sweep
-from gpu_cascade.simulation.runner import run_trials
+from gpu_cascade.simulation.runner import Sharing, run_trials
 from gpu_cascade.stopping import FixedTime, VarianceRule
 from tests.simulation.test_checkpoints import contents
 
@@ -72,5 +72,5 @@ class Powers:
 
 def test_the_runner_takes_any_experiment(tmp_path):
     for trials in (50, 80):
-        found = run_trials(Powers(), trials, checkpoint=tmp_path)["powers"]
+        found = run_trials(Powers(), trials, Sharing(tmp_path))["powers"]
         np.testing.assert_array_equal(found, np.vander(range(trials), 3))

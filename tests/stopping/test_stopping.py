@@ -100,16 +100,18 @@ def test_rollouts_estimate_the_exact_cost_of_going_on_without_bias(path, name):
 
 
 @pytest.mark.parametrize("name", TINY)
-def test_the_fitted_rule_is_within_1_percent_and_its_bound_is_below_the_optimum(path, name):
+def test_the_fitted_rule_is_within_1_percent_and_its_bound_is_below_the_optimum(
+    request, path, name
+):
+    if path.backend != "numba" and path.device.type == "cpu" and not request.config.option.slow:
+        pytest.skip("needs --slow")
     exact, model, costs, horizon = tiny(name)
-    least, size = exact.optimal()[0], 1 if path.backend == "numba" else 10
-    rule = fit_optimal(**model, **costs, horizon=horizon, paths=50_000 // size, **where(path))
-    found = certify(**model, rule=rule, trials=400_000 // size, paths=2000 // size, **where(path))
-    assert least - SIGMAS * found.risk.se < found.risk.mean
-    assert found.risk.mean < 1.01 * least + (size > 1) * SIGMAS * found.risk.se
+    least, rule = exact.optimal()[0], fit_optimal(**model, **costs, horizon=horizon, **where(path))
+    found = certify(**model, rule=rule, trials=400_000, **where(path))
+    assert least - SIGMAS * found.risk.se < found.risk.mean < 1.01 * least
     assert found.lower_bound.mean < least + SIGMAS * found.lower_bound.se
     assert found.interval[0] <= least
-    assert found.gap < 0.02 * size
+    assert found.gap < 0.02
     tight = VarianceRule(**costs, tight=True)
     assert monte_carlo(**model, rule=tight, horizon=horizon, trials=50_000).risk > 1.015 * least
 

@@ -79,7 +79,15 @@ class Signal:
 
 
 class LogRatio(Signal):
-    """Frames that already hold log dQ1/dQ0, such as a balanced classifier's logits."""
+    """Frames that already hold log-likelihood ratios, such as a balanced classifier's logits.
+
+    Such a signal cannot be simulated.
+
+    Examples:
+        >>> from gpu_cascade import Lattice, SourceTracker
+        >>> SourceTracker(Lattice(2), LogRatio()).update(torch.tensor([1.0, 3.0]).log()).probs
+        tensor([0.2500, 0.7500])
+    """
 
     def __repr__(self) -> str:
         return "LogRatio()"

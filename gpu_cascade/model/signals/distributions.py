@@ -91,9 +91,20 @@ def _has_quantiles(distribution: Distribution) -> bool:
 
 
 class Distributions(Signal):
-    """Readings that follow `q0` before the cascade and `q1` after.
+    """Readings that follow any two torch distributions.
 
-    Their batch shape broadcasts to the lattice. With an event shape, each reading is a vector.
+    Their batch shape broadcasts to the lattice. With an event shape, each reading is a vector, and
+    frames have the shape [*batch, *lattice, *event].
+
+    Args:
+        q0: The law of a reading before the cascade arrives.
+        q1: The law after it arrives.
+
+    Examples:
+        >>> from gpu_cascade import Lattice, SourceTracker
+        >>> signal = Distributions(*(torch.distributions.Laplace(x, 1.0) for x in (0.0, 1.0)))
+        >>> SourceTracker(Lattice(3), signal).update(torch.tensor([0.1, 0.9, 0.2])).mode
+        tensor([1])
     """
 
     def __init__(self, q0: Distribution, q1: Distribution) -> None:

@@ -157,7 +157,20 @@ class Parametric(Signal, ABC):
 
 
 class Gaussian(Parametric):
-    """Q0 = N(mean0, std²) and Q1 = N(mean1, std1²), where `std1` is `std` unless given."""
+    """Normal readings: N(mean0, std²) before the cascade arrives, and N(mean1, std1²) after.
+
+    Each parameter is a number, or an array that broadcasts to the lattice's shape.
+
+    Args:
+        mean0: The mean before arrival.
+        mean1: The mean after arrival.
+        std: The standard deviation.
+        std1: The standard deviation after arrival, if it differs.
+
+    Examples:
+        >>> Gaussian(0, 0.5)
+        Gaussian(mean0=0, mean1=0.5, std=1, std1=1)
+    """
 
     family, domain = Family.NORMAL, Domain.REAL
     _limits: ClassVar = {"mean0": _ANY, "mean1": _ANY, "std": _POSITIVE, "std1": _POSITIVE}
@@ -179,7 +192,18 @@ class Gaussian(Parametric):
 
 
 class Bernoulli(Parametric):
-    """Readings of 0 or 1, with a 1 at probability `p0` before the cascade and `p1` after."""
+    """Readings of 0 or 1, such as the results of a test that can err.
+
+    Each parameter is a number, or an array that broadcasts to the lattice's shape.
+
+    Args:
+        p0: The probability of a 1 before the cascade arrives, strictly between 0 and 1.
+        p1: The same after it arrives.
+
+    Examples:
+        >>> Bernoulli(0.05, torch.tensor([0.8, 0.9]))
+        Bernoulli(p0=0.05, p1=per site)
+    """
 
     family, domain = Family.BERNOULLI, Domain.BINARY
     _limits: ClassVar = {"p0": (0, 1), "p1": (0, 1)}
@@ -195,7 +219,18 @@ class Bernoulli(Parametric):
 
 
 class Poisson(Parametric):
-    """Counts with mean `rate0` before the cascade and `rate1` after."""
+    """Counts, such as daily cases.
+
+    Each parameter is a number, or an array that broadcasts to the lattice's shape.
+
+    Args:
+        rate0: The mean count before the cascade arrives, above 0.
+        rate1: The same after it arrives.
+
+    Examples:
+        >>> Poisson(2, 3.5)
+        Poisson(rate0=2, rate1=3.5)
+    """
 
     family, domain = Family.POISSON, Domain.COUNT
     _limits: ClassVar = {"rate0": (0, 1e15), "rate1": (0, 1e15)}  # counts stay exact in float64

@@ -35,17 +35,20 @@ _RATES = 1e-50, 1e50  # so that long products of their ratios can be kept in ran
 class Graph:
     """A simple undirected graph, converted once for any number of calls.
 
-    `graph` is a networkx graph, a square SciPy sparse matrix, an `edge_index` [2, edges], or an
-    object with one, such as PyTorch Geometric's `Data`. This is a copy: later changes to `graph`
-    do not reach it. Self-loops and repeated edges are dropped.
+    It is a copy, so later changes to the original do not reach it. Self-loops and repeated edges
+    are dropped.
 
-    `rates` makes some edges fire faster than others: the name of a networkx edge attribute, True
-    for a matrix's entries, or a value for each column of an `edge_index`. `nodes` gives the labels
-    of a matrix or `edge_index`, or just their number.
+    Args:
+        graph: A networkx graph, a square SciPy sparse matrix, an `edge_index` of shape [2, edges],
+            or an object with one, such as PyTorch Geometric's `Data`.
+        rates: How fast each edge fires: the name of a networkx edge attribute, True for a matrix's
+            entries, or a value for each column of an `edge_index`. By default, 1.
+        nodes: The labels of the nodes of a matrix or `edge_index`, or just their number.
 
-    >>> graph = Graph(np.array([[0, 1, 1, 2], [1, 0, 2, 1]]), nodes=["a", "b", "c", "d"])
-    >>> graph, graph.nodes
-    (Graph(4 nodes, 2 edges), ('a', 'b', 'c', 'd'))
+    Examples:
+        >>> graph = Graph(np.array([[0, 1, 1, 2], [1, 0, 2, 1]]), nodes=["a", "b", "c", "d"])
+        >>> graph, graph.nodes
+        (Graph(4 nodes, 2 edges), ('a', 'b', 'c', 'd'))
     """
 
     nodes: Sequence[Hashable]
@@ -80,6 +83,7 @@ class Graph:
 
     @property
     def edges(self) -> int:
+        """The number of edges."""
         return len(self.arcs.ends) // 2
 
     def __len__(self) -> int:

@@ -26,14 +26,19 @@ if TYPE_CHECKING:
 
 
 class Network(MetricSpace):
-    """The nodes of a graph, in its order, under the hops or the shortest length between them.
+    """The nodes of a graph as sites, with the shortest path as the distance between them.
 
-    `graph` and `lengths` are as `graph` and `rates` of `network.Graph`. The estimate is eq. (2)
+    Frames have the shape [*batch, nodes], in the order of `names`. The default estimate is eq. (2)
     of Sridhar and Poor: the node with the least expected distance to the source.
 
-    >>> space = Network.regular_tree(degree=3, depth=2)
-    >>> space.size, int(space.ball([0], 1).sum())
-    (10, 4)
+    Args:
+        graph: A `network.Graph`, or anything that it takes.
+        lengths: The edges' lengths, given as `network.Graph` takes rates. By default, 1.
+
+    Examples:
+        >>> space = Network.regular_tree(degree=3, depth=2)
+        >>> space.size, int(space.ball([0], 1).sum())
+        (10, 4)
     """
 
     objective = "distance"
@@ -69,11 +74,17 @@ class Network(MetricSpace):
 
 
 class Sites(MetricSpace):
-    """Points [sites, axes], or with `lat_lon` [sites, 2] in degrees, whose distances are in km.
+    """Scattered points as sites, in space or on the globe. Frames are [*batch, sites].
 
-    >>> space = Sites([[45.46, 9.19], [41.90, 12.50]], lat_lon=True, names=["Milan", "Rome"])
-    >>> space.distance([0]).round().tolist()
-    [0.0, 477.0]
+    Args:
+        points: Coordinates of shape [sites, axes].
+        lat_lon: Whether they are latitudes and longitudes in degrees. Distances are then in km.
+        names: A different label for each site.
+
+    Examples:
+        >>> space = Sites([[45.46, 9.19], [41.90, 12.50]], lat_lon=True, names=["Milan", "Rome"])
+        >>> space.distance([0]).round().tolist()
+        [0.0, 477.0]
     """
 
     metric: "Points"
@@ -123,8 +134,13 @@ class Sites(MetricSpace):
 class RoundLattice(MetricSpace):
     """A lattice under the Euclidean distance, so that fronts are circles or spheres.
 
-    >>> int(RoundLattice((9, 9)).ball((4, 4), 3).sum())
-    29
+    Args:
+        shape: The lengths of its one, two or three sides.
+        periodic: Whether opposite borders are joined into a torus.
+
+    Examples:
+        >>> int(RoundLattice((9, 9)).ball((4, 4), 3).sum())
+        29
     """
 
     def __init__(self, shape: Sequence[int] | int, periodic: bool = False) -> None:

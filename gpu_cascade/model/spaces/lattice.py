@@ -27,13 +27,18 @@ _COUNTED_AT_ONCE = 2**12
 
 @dataclass(frozen=True, init=False)
 class Lattice(Space):
-    """A block of the integer lattice under the l1 distance; with `periodic`, a torus.
+    """A block of the integer lattice, in which distance is the number of steps along the axes.
 
-    >>> space = Lattice((9, 9))
-    >>> space.ball_size(2), space.boundary_size(2), space.growth(2), space.inverse_growth(19)
-    (13, 8, 19, 2.0)
-    >>> space.ball_size(2, centre=(0, 0))
-    tensor(6)
+    Args:
+        shape: The lengths of its one, two or three sides.
+        periodic: Whether opposite borders are joined into a torus.
+
+    Examples:
+        >>> space = Lattice((9, 9))
+        >>> space.ball_size(2), space.boundary_size(2), space.growth(2), space.inverse_growth(19)
+        (13, 8, 19, 2.0)
+        >>> space.ball_size(2, centre=(0, 0))
+        tensor(6)
     """
 
     shape: tuple[int, ...]

@@ -39,18 +39,36 @@ def locate(
     sampling: Sampling | None = None,
     progress: bool = True,
 ) -> Ranking:
-    """The posterior of the source, or another method's ranking, from one snapshot.
+    """The posterior of a rumor's source on any graph, from one snapshot.
 
-    Nodes that are not `infected`, `protected` or `unknown` were not reached. The protector is
-    passive, and was reached if any node is protected. `distance` is the law of its hops from the
-    source; the posterior averages out an unknown θ, and "map-bfs" learns it. `prior` lists the
-    suspects, or maps them to weights. With unknown nodes, every size of snapshot is taken to be
-    equally likely beforehand.
+    Nodes that are not infected, protected or unknown were not reached.
 
-    >>> import networkx as nx
-    >>> found = locate(nx.path_graph("abcdefg"), infected=["b", "c", "d"])
-    >>> found.estimate, round(found.probs["c"], 3), found.credible_set(0.4)
-    ('c', 0.5, ['c'])
+    Args:
+        graph: A `Graph`, or anything that `Graph` takes.
+        infected: The nodes that the rumor reached: their labels, or a Boolean mask.
+        protected: The nodes that the anti-rumor reached.
+        protector: The node at which the anti-rumor waits for the rumor, if there is one.
+        distance: The law of the hops from the source to the protector. The posterior averages out
+            an unknown θ, and "map-bfs" learns it.
+        method: "posterior", or a heuristic that gives only a ranking: "map-bfs", "bfs", "rumor-
+            centrality", "jordan", "distance" or "neighbour".
+        seed: A whole number from which all the randomness follows.
+        unknown: The nodes whose state was not seen. Every size of snapshot is then taken to be
+            equally likely beforehand.
+        prior: The suspects, or a dict from nodes to weights. It multiplies the distance law.
+        form: "shell" shares the probability of a distance among the nodes that far away; "paper"
+            gives it to each of them, as Choi et al. do.
+        sampling: When the MCMC stops. By default, `Sampling()`.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+
+    Returns:
+        The nodes that may be the source, best first, with their probabilities or scores.
+
+    Examples:
+        >>> import networkx as nx
+        >>> found = locate(nx.path_graph("abcdefg"), infected=["b", "c", "d"])
+        >>> found.estimate, round(found.probs["c"], 3), found.credible_sites(0.4)
+        ('c', 0.5, ['c'])
     """
     graph = as_graph(graph)
     snapshots = [read_snapshot(graph, infected, protected, unknown, protector)]
@@ -72,11 +90,25 @@ def pool(
 ) -> Ranking:
     """The posterior from independent rumors that share a source, not from one rumor seen twice.
 
-    Each snapshot is a dict with `infected`, and any of `protected`, `unknown` and `protector`.
+    Args:
+        graph: A `Graph`, or anything that `Graph` takes.
+        snapshots: For each rumor, a dict with `infected`, and with any of `protected`, `unknown`
+            and `protector`, as for `network.locate`.
+        distance: The law of the hops from the source to the protector.
+        seed: A whole number from which all the randomness follows.
+        prior: The suspects, or a dict from nodes to weights. It multiplies the distance law.
+        form: "shell" shares the probability of a distance among the nodes that far away; "paper"
+            gives it to each of them, as Choi et al. do.
+        sampling: When the MCMC stops. By default, `Sampling()`.
+        progress: Whether to show a progress bar, if standard error is a terminal.
 
-    >>> import networkx as nx
-    >>> pool(nx.path_graph(9), [{"infected": [2, 3, 4]}, {"infected": [4, 5]}]).probs
-    {4: 1.0}
+    Returns:
+        The nodes that may be the source of all, best first, with their probabilities.
+
+    Examples:
+        >>> import networkx as nx
+        >>> pool(nx.path_graph(9), [{"infected": [2, 3, 4]}, {"infected": [4, 5]}]).probs
+        {4: 1.0}
     """
     graph, seen = as_graph(graph), []
     for states in snapshots if np.iterable(snapshots) else [None]:

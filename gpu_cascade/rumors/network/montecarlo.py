@@ -39,7 +39,23 @@ def monte_carlo(
     method: Method = "posterior",
     **options: Any,
 ) -> Detections:
-    """How often one estimator finds the source. The options are those of `compare`."""
+    """Estimate how often one estimator finds the source on a graph.
+
+    Args:
+        graph: A `Graph`, or anything that `Graph` takes.
+        size: The number of nodes in a snapshot.
+        distance: The law of the hops to the protector. By default there is no protector.
+        method: The estimator, as for `network.locate`.
+        **options: Any other arguments of `network.compare`, such as `trials`.
+
+    Returns:
+        The source's rank and the error in each trial, and their summary.
+
+    Examples:
+        >>> import networkx as nx
+        >>> monte_carlo(nx.grid_2d_graph(12, 12), 30, method="jordan", trials=50).hops.shape
+        torch.Size([50])
+    """
     return compare(graph, size, distance, methods=[method], **options)[method]
 
 
@@ -60,19 +76,39 @@ def compare(
     distributed: bool = True,
     progress: bool = True,
 ) -> Comparison:
-    """Estimators as in `locate`, on the same simulated snapshots of `size` nodes.
+    """Run several estimators on the same simulated snapshots.
 
-    Without a `distance` law there is no protector, and the source is uniform. With one, each
-    trial places a protector, unless it is given, then draws a distance and a uniform source that
-    far away. The estimators take the law to be `assumed`, which is by default the true one.
-    Components with fewer than `size` nodes are left out.
+    Without a distance law, the source is uniform. With one, each trial places a protector, draws a
+    distance, and draws a uniform source that far away. Components with fewer than `size` nodes are
+    left out.
 
-    >>> import networkx as nx
-    >>> from gpu_cascade import Zipf
-    >>> graph = nx.grid_2d_graph(12, 12)
-    >>> results = compare(graph, 30, Zipf(1.0, 5), methods=["jordan", "neighbour"], trials=50)
-    >>> list(results.table().columns[:4])
-    ['method', 'trials', 'detection_rate', 'detection_rate_se']
+    Args:
+        graph: A `Graph`, or anything that `Graph` takes.
+        size: The number of nodes in a snapshot.
+        distance: The law of the hops to the protector. By default there is no protector.
+        methods: The estimators, as for `network.locate`.
+        assumed: The law that the estimators believe. By default, the true one.
+        form: "shell" shares the probability of a distance among the nodes that far away; "paper"
+            gives it to each of them, as Choi et al. do.
+        placement: How each trial places its protector: "uniform", "dsba" or "dgba".
+        protector: A node that is the protector in every trial, in place of that.
+        sampling: When the MCMC stops. By default, `Sampling()`.
+        trials: The number of rumors.
+        seed: A whole number from which all the randomness follows.
+        checkpoint: A folder that saves finished trials, so that a rerun does only the others.
+        distributed: Whether the ranks under torchrun share the trials.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+
+    Returns:
+        A dict from each method to its `Detections`. Its `table()` compares them.
+
+    Examples:
+        >>> import networkx as nx
+        >>> from gpu_cascade import Zipf
+        >>> graph = nx.grid_2d_graph(12, 12)
+        >>> results = compare(graph, 30, Zipf(1.0, 5), methods=["jordan", "neighbour"], trials=50)
+        >>> list(results.table().columns[:4])
+        ['method', 'trials', 'detection_rate', 'detection_rate_se']
     """
     graph, names = as_graph(graph), some_of("method", methods, Method)
     if distance is None and (protector is not None or placement != "uniform"):

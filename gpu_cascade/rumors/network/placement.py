@@ -27,14 +27,22 @@ def dsba(
     *,
     seed: int = 0,
 ) -> Hashable:
-    """The node of a region with the least total distance to past sources.
+    """Place a protector near past sources: Algorithm 2 of Choi et al.
 
-    `sources` lists those, repeats included, or says how many to draw uniformly from the region.
-    The region has at most the given `diameter`; by default it is the largest component.
+    Args:
+        graph: A `Graph`, or anything that `Graph` takes.
+        diameter: That of the random region in which it is placed. By default, the region is the
+            largest component.
+        sources: The past sources, repeats included, or how many to draw uniformly from the region.
+        seed: A whole number from which all the randomness follows.
 
-    >>> import networkx as nx
-    >>> dsba(nx.path_graph(10), sources=[1, 2, 9])
-    2
+    Returns:
+        The node of the region with the least total distance to those sources.
+
+    Examples:
+        >>> import networkx as nx
+        >>> dsba(nx.path_graph(10), sources=[1, 2, 9])
+        2
     """
     graph, key = as_graph(graph), seed_key(seed)
     region = choose_region(graph, _largest_component(graph), diameter, key)
@@ -48,11 +56,20 @@ def dsba(
 
 
 def dgba(graph: GraphLike, diameter: int | None = None, *, seed: int = 0) -> Hashable:
-    """The node of a region, as for `dsba`, with the most neighbours in that region.
+    """Place a protector at a well-connected node: Algorithm 3 of Choi et al.
 
-    >>> import networkx as nx
-    >>> dgba(nx.star_graph(5))
-    0
+    Args:
+        graph: A `Graph`, or anything that `Graph` takes.
+        diameter: That of the random region in which it is placed, as for `dsba`.
+        seed: A whole number from which all the randomness follows.
+
+    Returns:
+        The node with the most neighbours in that region.
+
+    Examples:
+        >>> import networkx as nx
+        >>> dgba(nx.star_graph(5))
+        0
     """
     graph, key = as_graph(graph), seed_key(seed)
     region = choose_region(graph, _largest_component(graph), diameter, key)
@@ -60,7 +77,20 @@ def dgba(graph: GraphLike, diameter: int | None = None, *, seed: int = 0) -> Has
 
 
 def diameter(graph: GraphLike, *, progress: bool = True) -> int:
-    """The most hops between two nodes of the largest component."""
+    """The most hops between two nodes of the largest component.
+
+    Args:
+        graph: A `Graph`, or anything that `Graph` takes.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+
+    Returns:
+        The exact number of hops.
+
+    Examples:
+        >>> import networkx as nx
+        >>> diameter(nx.cycle_graph(10))
+        5
+    """
     graph = as_graph(graph)
     arcs, _ = among(graph.arcs, _largest_component(graph))
     return int(greatest_and_total_hops(arcs, progress)[0].max())

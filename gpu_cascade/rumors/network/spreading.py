@@ -21,7 +21,16 @@ _ENTRY_BYTES = 17
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Spread:
-    """Tensors [trials, size], in the order of reaching. Nodes are places in `graph.nodes`."""
+    """Simulated rumors, as `network.spread` gives them.
+
+    The tensors have the shape [trials, size], in the order in which the nodes were reached. They
+    give each node as its place in `graph.nodes`.
+
+    Examples:
+        >>> import networkx as nx
+        >>> spread(nx.path_graph(4), source=0, size=3).states
+        tensor([[1, 1, 1, 0]], dtype=torch.int8)
+    """
 
     graph: Graph
     protector: Hashable | None
@@ -83,15 +92,26 @@ def spread(
     *,
     active: bool = False,
 ) -> Spread:
-    """Spread a rumor until `size` nodes are infected or protected; by default, all that can be.
+    """Simulate rumors on a graph.
 
-    Each edge fires after an exponential time, at rate 1 unless the `Graph` has rates. The
-    protector sleeps until the rumor reaches it, or if `active` starts with the source. A trial
-    depends only on the seed and its number.
+    Each edge fires after an exponential time, at rate 1 unless the `Graph` has rates.
 
-    >>> import networkx as nx
-    >>> spread(nx.path_graph("abcde"), "a", size=4, protector="c").snapshot()
-    {'infected': ['a', 'b'], 'protected': ['c', 'd'], 'protector': 'c'}
+    Args:
+        graph: A `Graph`, or anything that `Graph` takes.
+        source: The node at which each rumor starts.
+        size: How many nodes are infected or protected at the end. By default, all that can be.
+        protector: A node that spreads an anti-rumor, once the rumor reaches it.
+        trials: The number of rumors. Each depends only on the seed and its number.
+        seed: A whole number from which all the randomness follows.
+        active: Whether the protector starts at the same time as the source.
+
+    Returns:
+        Who was reached, by whom and when, as tensors of shape [trials, size].
+
+    Examples:
+        >>> import networkx as nx
+        >>> spread(nx.path_graph("abcde"), "a", size=4, protector="c").snapshot()
+        {'infected': ['a', 'b'], 'protected': ['c', 'd'], 'protector': 'c'}
     """
     graph, trials = as_graph(graph), whole_number("trials", trials, 1)
     start = graph.number("the source", source)

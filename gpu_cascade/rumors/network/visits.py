@@ -26,14 +26,25 @@ _CHANCE_MEMORY = 0.2  # what mixed chains may show by chance
 
 @dataclass(frozen=True)
 class Sampling:
-    """How long to sample a posterior."""
+    """How long the MCMC for a posterior runs.
+
+    Args:
+        tolerance: It stops once the Monte Carlo error, in total variation, is this small.
+        sweeps: It also stops after this many sweeps of each chain. By default that is 20,000, and
+            more for a small snapshot.
+        chains: The number of chains, rounded up to a multiple of 16. Each 16 can use a thread.
+
+    Examples:
+        >>> import networkx as nx
+        >>> from gpu_cascade import network
+        >>> quick = Sampling(sweeps=240)
+        >>> network.locate(nx.wheel_graph(9), [0, 1, 2], sampling=quick).sweeps <= 240
+        True
+    """
 
     tolerance: float = 0.08
-    """Stop once the Monte Carlo error, in total variation, is this small."""
     sweeps: int | None = None
-    """Or after this many sweeps of each chain: by default 20,000, and more for a small snapshot."""
     chains: int = 32
-    """Rounded up to a multiple of 16. Each 16 can use a thread."""
 
     def __post_init__(self) -> None:
         real_number("tolerance", self.tolerance, 0, 1)

@@ -16,15 +16,22 @@ from ...tensors import CPU, Array, Integers, Reals, as_tensor, widest_float
 
 
 def rumor_centrality(graph: GraphLike) -> dict[Hashable, float]:
-    """The natural log of R for each node of a tree, in linear time.
+    """The log rumor centrality of each node of a tree, in linear time.
 
-    It is proportional to the likelihood only where all the nodes have the same degree in the
-    graph that the rumor spread on.
+    R(v) counts the orders in which a rumor from v could have reached the nodes. It is proportional
+    to the likelihood only if all the nodes have one degree in the graph on which the rumor spread.
 
-    >>> import networkx as nx
-    >>> from math import exp
-    >>> [round(exp(x)) for x in rumor_centrality(nx.path_graph(5)).values()]
-    [1, 4, 6, 4, 1]
+    Args:
+        graph: A tree, as a `network.Graph` or anything that it takes.
+
+    Returns:
+        A dict from each node to the natural log of R.
+
+    Examples:
+        >>> import networkx as nx
+        >>> from math import exp
+        >>> [round(exp(x)) for x in rumor_centrality(nx.path_graph(5)).values()]
+        [1, 4, 6, 4, 1]
     """
     graph = as_graph(graph)
     rooted = search(graph.arcs, 0)
@@ -35,13 +42,19 @@ def rumor_centrality(graph: GraphLike) -> dict[Hashable, float]:
 
 
 def batch_centrality(parents: Array, *, backend: Backend = "auto") -> Tensor:
-    """The natural log of R for many trees of one size, on their device.
+    """The log rumor centrality of each node, for many trees of one size.
 
-    `parents` is [*batch, nodes]. Node 0 is the root, whose parent is -1, and every other node
-    comes after its parent.
+    Args:
+        parents: Integers of shape [*batch, nodes]. Node 0 is the root, whose parent is -1, and
+            every other node comes after its parent.
+        backend: "numba", "triton" or "torch"; "auto" picks by device.
 
-    >>> batch_centrality(torch.tensor([[-1, 0, 0], [-1, 0, 1]])).exp().round().tolist()
-    [[2.0, 1.0, 1.0], [1.0, 2.0, 1.0]]
+    Returns:
+        The natural log of R, with the shape and device of `parents`.
+
+    Examples:
+        >>> batch_centrality(torch.tensor([[-1, 0, 0], [-1, 0, 1]])).exp().round().tolist()
+        [[2.0, 1.0, 1.0], [1.0, 2.0, 1.0]]
     """
     parents = as_tensor("parents", parents)
     if parents.is_floating_point() or not parents.ndim or not parents.shape[-1]:

@@ -32,16 +32,30 @@ def locate(
     form: Form = "shell",
     seed: int = 0,
 ) -> Ranking:
-    """The exact posterior of the source, where `graph` is a part of the `degree`-regular tree.
+    """The exact posterior of a rumor's source, within the infinite regular tree.
 
-    By default every node but the protector and the protected ones is infected. "map" uses the
-    law of the source's `distance` from the protector, and averages out an unknown θ. "ml" ignores
-    the law. "map-learnt" learns θ from this snapshot, as the paper does, and gives only a ranking.
+    Args:
+        graph: A finite part of that tree, as a `network.Graph` or anything that it takes.
+        infected: The nodes that the rumor reached. By default, all but the protector and the
+            protected ones.
+        protected: The nodes that the anti-rumor reached.
+        protector: The node at which the anti-rumor waits for the rumor, if there is one.
+        distance: The law of the hops from the source to the protector.
+        degree: The number of neighbours that every node has in the infinite tree.
+        method: "map" uses the law, and averages out an unknown θ. "ml" ignores the law. "map-
+            learnt" learns θ from this snapshot, as the paper does, and gives only a ranking.
+        form: "shell" shares the probability of a distance among the nodes that far away; "paper"
+            gives it to each of them, as Choi et al. do.
+        seed: A whole number that breaks ties.
 
-    >>> import networkx as nx
-    >>> found = locate(nx.path_graph("abc"), degree=3)
-    >>> found.estimate, round(found.probs["b"], 3)
-    ('b', 0.5)
+    Returns:
+        The infected nodes, best first, with their probabilities.
+
+    Examples:
+        >>> import networkx as nx
+        >>> found = locate(nx.path_graph("abc"), degree=3)
+        >>> found.estimate, round(found.probs["b"], 3)
+        ('b', 0.5)
     """
     seen, trees = observe(graph, infected, protected, protector, degree)
     law = None if distance is None else as_law("distance", distance)
@@ -68,16 +82,28 @@ def learn_theta(
     level: float = 0.95,
     span: tuple[float, float] | None = None,
 ) -> ThetaEstimate:
-    """Algorithm 1: the most likely θ of a family, pooled over independent snapshots.
+    """The maximum-likelihood θ of a distance law, from independent snapshots: Algorithm 1.
 
-    One snapshot says very little about θ, and its interval shows that. Keep the snapshots in
-    which the protector was not reached: leaving them out biases θ.
+    One snapshot says very little about θ, and its interval shows that. Keep the snapshots in which
+    the protector was not reached, because leaving them out biases θ.
 
-    >>> from gpu_cascade import Zipf, tree
-    >>> snapshots = tree.spread(3, 100, Zipf(1.0, 50), trials=2000)
-    >>> learnt = learn_theta(snapshots, Zipf(longest=50))
-    >>> learnt.low < 1.0 < learnt.high
-    True
+    Args:
+        snapshots: One or more results of `tree.spread` or `tree.snapshot`.
+        law: A `Zipf`, `Geometric` or `TruncatedPoisson` with its `longest` distance.
+        form: "shell" shares the probability of a distance among the nodes that far away; "paper"
+            gives it to each of them, as Choi et al. do.
+        level: The confidence level of the likelihood-ratio interval.
+        span: The least and greatest θ to consider. By default, that of the family.
+
+    Returns:
+        `theta`, its interval from `low` to `high`, and whether it is `on_boundary` of the span.
+
+    Examples:
+        >>> from gpu_cascade import Zipf, tree
+        >>> snapshots = tree.spread(3, 100, Zipf(1.0, 50), trials=2000)
+        >>> learnt = learn_theta(snapshots, Zipf(longest=50))
+        >>> learnt.low < 1.0 < learnt.high
+        True
     """
     batches = [snapshots] if isinstance(snapshots, Trees) else list(snapshots)
     if not (all(isinstance(batch, Trees) for batch in batches) and any(batches)):

@@ -33,15 +33,26 @@ def spread(
     device: torch.device | str | None = None,
     backend: Backend = "auto",
 ) -> Trees:
-    """Rumors that spread at rate 1 along each edge until `size` nodes are infected or protected.
+    """Simulate rumors that spread at rate 1 along each edge of the infinite regular tree.
 
-    With a `distance` law, a protector lies that far from the source, and wakes when the rumor
-    reaches it. A trial depends only on the seed and its number.
+    Args:
+        degree: The number of neighbours of every node.
+        size: How many nodes are infected or protected when the snapshot is taken.
+        distance: The law of the hops to a protector, which wakes when the rumor reaches it. By
+            default there is no protector.
+        trials: The number of rumors. Each depends only on the seed and its number.
+        seed: A whole number from which all the randomness follows.
+        device: Where to compute. By default, CUDA if there is a card, and otherwise the CPU.
+        backend: "numba", "triton" or "torch"; "auto" picks by device.
 
-    >>> from gpu_cascade import Zipf
-    >>> trees = spread(degree=3, size=500, distance=Zipf(1.0, 50), trials=10)
-    >>> trees.parent.shape, bool((trees.time.diff() > 0).all())
-    (torch.Size([10, 500]), True)
+    Returns:
+        The snapshots, as tensors of shape [trials, size].
+
+    Examples:
+        >>> from gpu_cascade import Zipf
+        >>> trees = spread(degree=3, size=500, distance=Zipf(1.0, 50), trials=10)
+        >>> trees.parent.shape, bool((trees.time.diff() > 0).all())
+        (torch.Size([10, 500]), True)
     """
     trials, place = whole_number("trials", trials, 1), resolve_device(device)
     degree, size = check_growth(degree, size, trials, place)

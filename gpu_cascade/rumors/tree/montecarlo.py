@@ -39,12 +39,23 @@ def monte_carlo(
     method: Method = "map",
     **options: Any,
 ) -> Detections:
-    """How often one estimator finds the source. The options are those of `compare`.
+    """Estimate how often one estimator finds the source on the regular tree.
 
-    >>> from gpu_cascade import Zipf
-    >>> result = monte_carlo(degree=3, size=500, distance=Zipf(1.0, 50), trials=2000)
-    >>> 0.4 < result.detection_rate < 0.5
-    True
+    Args:
+        degree: The number of neighbours of every node.
+        size: The number of nodes in a snapshot.
+        distance: The law of the hops to the protector. By default there is no protector.
+        method: The estimator, as for `tree.locate`.
+        **options: Any other arguments of `tree.compare`, such as `trials`.
+
+    Returns:
+        The source's rank and the error in each trial, and their summary.
+
+    Examples:
+        >>> from gpu_cascade import Zipf
+        >>> result = monte_carlo(degree=3, size=500, distance=Zipf(1.0, 50), trials=2000)
+        >>> 0.4 < result.detection_rate < 0.5
+        True
     """
     return compare(degree, size, distance, methods=[method], **options)[method]
 
@@ -66,10 +77,35 @@ def compare(
     distributed: bool = True,
     progress: bool = True,
 ) -> Comparison:
-    """Estimators as in `locate`, on the same snapshots, which are those of `spread`.
+    """Run several estimators on the same snapshots, which are those of `tree.spread`.
 
-    They take the law to be `assumed`, which is by default the true one, `distance`. Snapshots in
-    which the protector was not reached are kept. `device` is by default CUDA where there is one.
+    Snapshots in which the protector was not reached are kept.
+
+    Args:
+        degree: The number of neighbours of every node.
+        size: The number of nodes in a snapshot.
+        distance: The law of the hops to the protector. By default there is no protector.
+        methods: The estimators, as for `tree.locate`.
+        assumed: The law that the estimators believe. By default, the true one.
+        form: "shell" shares the probability of a distance among the nodes that far away; "paper"
+            gives it to each of them, as Choi et al. do.
+        trials: The number of rumors.
+        seed: A whole number from which all the randomness follows.
+        batch_size: How many trials advance together. By default, as many as suit the memory.
+        device: Where to compute. By default, CUDA if there is a card, and otherwise the CPU.
+        backend: "numba", "triton" or "torch"; "auto" picks by device.
+        checkpoint: A folder that saves finished trials, so that a rerun does only the others.
+        distributed: Whether the ranks under torchrun share the trials.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+
+    Returns:
+        A dict from each method to its `Detections`. Its `table()` compares them.
+
+    Examples:
+        >>> from gpu_cascade import Zipf
+        >>> results = compare(3, 200, Zipf(1.0, 50), trials=2000)
+        >>> results["map"].detection_rate > results["ml"].detection_rate
+        True
     """
     place, names = own_device(device), some_of("method", methods, Method)
     if batch_size is None:

@@ -14,10 +14,17 @@ from ..laws import DistanceLaw, Geometric, ParametricLaw, TruncatedPoisson, Zipf
 
 
 def detection_limit(degree: float) -> float:
-    """Lemma 1: π_d, the detection rate of ML without a protector. `degree` may be infinite.
+    """Lemma 1: how often maximum likelihood finds the source of a large rumor with no protector.
 
-    >>> [round(detection_limit(degree), 4) for degree in (2, 3, 4, inf)]
-    [0.0, 0.25, 0.2732, 0.3069]
+    Args:
+        degree: The degree of the regular tree, which may be infinite.
+
+    Returns:
+        The limit π_d of the detection rate, as the snapshot grows.
+
+    Examples:
+        >>> [round(detection_limit(degree), 4) for degree in (2, 3, 4, inf)]
+        [0.0, 0.25, 0.2732, 0.3069]
     """
     if degree == inf:
         return 1 - log(2)
@@ -26,7 +33,20 @@ def detection_limit(degree: float) -> float:
 
 
 def lemma2(degree: int, law: DistanceLaw, hops: int) -> float:
-    """Eq. (12): the claimed least detection rate of MAP for a source `hops` from the protector."""
+    """Eq. (12): the claimed least detection rate of MAP, at one distance from the protector.
+
+    Args:
+        degree: The degree of the regular tree, 3 or more.
+        law: The law of that distance, with its `longest`.
+        hops: The distance.
+
+    Returns:
+        The claimed bound.
+
+    Examples:
+        >>> round(lemma2(3, Zipf(1.0, 50), hops=1), 3)
+        0.778
+    """
     degree, probs = whole_number("degree", degree, 3), np.pad(as_law("law", law).probs, 1)
     if whole_number("hops", hops, 1) > law.shells() or not probs[hops]:
         raise InputError(f"{law} does not allow the distance {hops}")
@@ -36,7 +56,19 @@ def lemma2(degree: int, law: DistanceLaw, hops: int) -> float:
 
 
 def lemma3(degree: float, law: ParametricLaw) -> float:
-    """Eq. (13): the claimed least gain of MAP over π_d, when θ is known."""
+    """Eq. (13): the claimed least gain of MAP over `detection_limit`, when θ is known.
+
+    Args:
+        degree: The degree of the regular tree, which may be infinite.
+        law: A `Zipf`, `Geometric` or `TruncatedPoisson` with its θ.
+
+    Returns:
+        The claimed gain in the detection rate.
+
+    Examples:
+        >>> round(lemma3(3, Zipf(1.0)), 3)
+        0.167
+    """
     if degree == inf:
         return (_odds(law) - 0.5) ** (2 / 3)
     degree = whole_number("degree", degree, 2)
@@ -44,7 +76,19 @@ def lemma3(degree: float, law: ParametricLaw) -> float:
 
 
 def lemma4(law: ParametricLaw, learnt: float) -> float:
-    """Eq. (14): the claimed greatest loss from using the θ `learnt` for the law's own."""
+    """Eq. (14): the claimed greatest loss from using a learnt θ in place of the true one.
+
+    Args:
+        law: A `Zipf`, `Geometric` or `TruncatedPoisson` with the true θ.
+        learnt: The θ that is used.
+
+    Returns:
+        The claimed loss in the detection rate.
+
+    Examples:
+        >>> round(lemma4(Zipf(1.0), learnt=2.0), 3)
+        1.2
+    """
     true_odds = _odds(law)
     return 6 * abs(1 - _odds(law.at(learnt)) / true_odds) * abs((law.theta or 0) - learnt)
 
@@ -52,8 +96,17 @@ def lemma4(law: ParametricLaw, learnt: float) -> float:
 def theorem2(degree: float, law: ParametricLaw, learnt: float | None = None) -> float:
     """Eqs. (7) and (8): the claimed least detection rate of MAP.
 
-    >>> round(theorem2(3, Zipf(1.0)), 3)
-    0.417
+    Args:
+        degree: The degree of the regular tree, which may be infinite.
+        law: A `Zipf`, `Geometric` or `TruncatedPoisson` with the true θ.
+        learnt: The θ that is used. By default, the true one.
+
+    Returns:
+        The claimed bound.
+
+    Examples:
+        >>> round(theorem2(3, Zipf(1.0)), 3)
+        0.417
     """
     loss = 0 if learnt is None else lemma4(law, learnt)
     return detection_limit(degree) + lemma3(degree, law) - loss

@@ -22,7 +22,13 @@ from .centrality import log_centrality
 class Trees:
     """Snapshots of one size, as tensors [snapshots, nodes]. Each node comes after its parent.
 
-    In simulated ones, node 0 is the source and the nodes are in the order of reaching.
+    `tree.spread` and `tree.snapshot` make them. In simulated ones, node 0 is the source and the
+    nodes are in the order in which they were reached.
+
+    Examples:
+        >>> from gpu_cascade import tree
+        >>> tree.spread(degree=3, size=50, trials=10)[:4]
+        Trees(4 snapshots, size=50, degree=3)
     """
 
     degree: int
@@ -65,7 +71,24 @@ def snapshot(
     *,
     degree: int,
 ) -> Trees:
-    """An observed snapshot, for `learn_theta`. The arguments are those of `locate`."""
+    """An observed snapshot within the regular tree, in the form that `learn_theta` takes.
+
+    Args:
+        graph: A finite part of that tree, as a `network.Graph` or anything that it takes.
+        infected: The nodes that the rumor reached. By default, all but the protector and the
+            protected ones.
+        protected: The nodes that the anti-rumor reached.
+        protector: The node at which the anti-rumor waits for the rumor, if there is one.
+        degree: The number of neighbours that every node has in the infinite tree.
+
+    Returns:
+        A batch of one snapshot.
+
+    Examples:
+        >>> import networkx as nx
+        >>> snapshot(nx.path_graph("abcd"), protected=["d"], protector="d", degree=3).distance
+        tensor([[3, 2, 1, 0]])
+    """
     return observe(graph, infected, protected, protector, degree)[1]
 
 
