@@ -89,7 +89,7 @@ class Fit(NamedTuple):
         """The same, from only the first frames."""
         case = replace(self.case, series=self.case.series.until(frames))
         curves = self.cells.sums(case.series.curves(case.stages))
-        return fit_any_weather(case, self.cells, curves, None, self.onset.axis, self.speed.axis)
+        return fit_over_winds(case, self.cells, curves, None, self.onset.axis, self.speed.axis)
 
 
 def shaped(case: Case, cells: Cells, curves: Reals, onset: Axis, speed: Axis) -> Case:
@@ -126,7 +126,7 @@ def choose_prefixes(reached: Reals) -> list[int]:
     return sorted({*(reached.searchsorted(sizes * 0.999) + 1).tolist(), len(reached)})
 
 
-def fit_any_weather(case: Case, *known: *tuple[Cells, Reals, Reals | None, Axis, Axis]) -> Fit:
+def fit_over_winds(case: Case, *known: *tuple[Cells, Reals, Reals | None, Axis, Axis]) -> Fit:
     """A wind is hard to tell from a source further downwind, so both stay possible."""
     calm = fit_once(replace(case, wind=()), *known)._replace(case=case)
     if not any(case.wind):

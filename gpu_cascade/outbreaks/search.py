@@ -9,7 +9,7 @@ import numpy as np
 from ..tensors import Integers, Reals
 from .cells import Cells, around, hot_spots, scales
 from .families import Counts, LearntSignal
-from .fits import Case, Fit, choose_prefixes, come_by, fit_any_weather, fit_once, shaped
+from .fits import Case, Fit, choose_prefixes, come_by, fit_over_winds, fit_once, shaped
 from .grids import Axis, onset_axis, speed_axis
 from .growth import GrowingCounts, with_growth
 
@@ -48,7 +48,7 @@ def search(guesses: list[Case], seed: int, report: Callable[[int], None]) -> Fit
         reached = fit.cells.sizes @ come_by(before, fit.arrivals)
         if count == CELLS[1]:
             case = shaped(case, cells, curves, onset, speed)
-        fit = fit_any_weather(case, cells, curves, reached, onset, speed)
+        fit = fit_over_winds(case, cells, curves, reached, onset, speed)
         report(1)
     return fit
 
