@@ -9,7 +9,7 @@ import numpy as np
 from ..tensors import Integers, Reals
 from .cells import Cells, around, hot_spots, scales
 from .families import Counts, LearntSignal
-from .fits import Case, Fit, choose_prefixes, come_by, fit_over_winds, fit_once, shaped
+from .fits import Case, Fit, choose_prefixes, come_by, fit_once, fit_over_winds, shaped
 from .grids import Axis, onset_axis, speed_axis
 from .growth import GrowingCounts, with_growth
 

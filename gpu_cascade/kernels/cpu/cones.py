@@ -13,6 +13,7 @@ import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 from numpy.typing import NDArray
 
+from ...tensors import Integers, Reals
 from ..regions import Region
 from ..specs import Balls, raster_strides
 from ..views import ball_steps, differenced
@@ -101,13 +102,13 @@ def cost(plan: Plan) -> int:
 
 
 @inline
-def _digits(field: Any, scale: Any, fills: Any, k: int) -> Any:
+def _digits(field: Reals, scale: Any, fills: Integers, k: int) -> Any:
     values = load_first(field, fills[k, _PLACE], fills[k, _COUNT], 0)
     return vector(rint(values * scale + dither(k * LANES)), np.int32)
 
 
 @routine
-def fill(field: Any, step: float, fills: Any, lag: int, scratch: Any) -> None:
+def fill(field: Reals, step: float, fills: Integers, lag: int, scratch: np.ndarray) -> None:
     """Write the stream of a packed field, or its cone sums, in units of `step`."""
     scale, sums = vector(1 / step, field), scratch[_CHUNK * LANES :]
     for k in range(0 if lag else len(fills)):
@@ -119,7 +120,7 @@ def fill(field: Any, step: float, fills: Any, lag: int, scratch: Any) -> None:
 
 
 @inline
-def _group(sums: Any, taps: Any, at: int) -> Any:
+def _group(sums: np.ndarray, taps: Integers, at: int) -> Any:
     a, b, c, d, e, f, g, h = taps
     plus = (load(sums, at + a) + load(sums, at + b)) + (load(sums, at + c) + load(sums, at + d))
     minus = (load(sums, at + e) + load(sums, at + f)) + (load(sums, at + g) + load(sums, at + h))
@@ -134,7 +135,9 @@ def _write(total: Any, place: int, result: Any) -> None:
 
 
 @inline
-def _add_groups(sums: Any, taps: Any, chunk: Any, totals: Any, result: Any) -> None:
+def _add_groups(
+    sums: np.ndarray, taps: Integers, chunk: Integers, totals: np.ndarray, result: Any
+) -> None:
     last = len(taps) - TAPS
     for first in range(0, last, TAPS):
         group = to_fixed_tuple(taps[first:], TAPS)
@@ -148,7 +151,7 @@ def _add_groups(sums: Any, taps: Any, chunk: Any, totals: Any, result: Any) -> N
 
 
 @inline
-def _add_cells(sums: Any, taps: Any, reads: Any, result: Any) -> None:
+def _add_cells(sums: np.ndarray, taps: Integers, reads: Integers, result: Any) -> None:
     for k in range(len(reads)):
         total = vector(0, sums)
         for tap in range(len(taps)):
@@ -158,7 +161,14 @@ def _add_cells(sums: Any, taps: Any, reads: Any, result: Any) -> None:
 
 @routine
 def add_balls(
-    scratch: Any, step: float, reads: Any, taps: Any, lag: int, base: Any, shift: float, out: Any
+    scratch: np.ndarray,
+    step: float,
+    reads: Integers,
+    taps: Integers,
+    lag: int,
+    base: Reals,
+    shift: float,
+    out: Reals,
 ) -> None:
     """out = base - shift + ball sums. `out` may be `base` only if no vector spills."""
     sums, result = scratch[_CHUNK * LANES :], (vector(step, out), base, vector(shift, out), out)

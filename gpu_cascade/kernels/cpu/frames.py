@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...tensors import Reals
 from ..memory import aligned
 from ..regions import Region, in_three_axes
 from ..specs import PEAK, Balls, Law
@@ -115,13 +116,13 @@ def _part(table: Any, frame: int) -> Any:
 
 @routine
 def add_frame(
-    plan: Any,
+    plan: Plan,
     frame: int,
     random: Any,
     step: float,
-    base: Any,
+    base: Reals,
     shift: float,
-    out: Any,
+    out: Reals,
     workspace: Any,
 ) -> None:
     """out = base - shift + the ball sums of the ratios that a trial draws at a time."""
@@ -146,7 +147,7 @@ def make_workspace_to_advance(plan: Plan, law: Law) -> tuple[Any, ...]:
 
 @kernel
 def advance(
-    first: int, last: int, plan: Any, old: Any, new: Any, random: Any, step: float, workspace: Any
+    first: int, last: int, plan: Plan, old: Any, new: Any, random: Any, step: float, workspace: Any
 ) -> None:
     """One frame for each of some trials, with its moments."""
     (weights, table, rows), (new_weights, new_table, centres) = old, new

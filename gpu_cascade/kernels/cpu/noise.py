@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...tensors import Integers, Reals
 from .. import keys
 from ..keys import BUNDLE, GAMMA, NEGLIGIBLE_MASS, WIDEST_INVERTED
 from ..memory import aligned
@@ -39,7 +40,7 @@ def below(bits: int, limit: int) -> int:
 
 
 @inline
-def count_up_to(rising: Any, value: Any) -> int:
+def count_up_to(rising: Integers, value: Any) -> int:
     """`searchsorted` from the right, with no branch to mispredict."""
     low, size = 0, len(rising)
     while size > 1:
@@ -54,7 +55,7 @@ def uniform(bits: Any) -> Any:
 
 
 @routine
-def _fill(key: int, cells: int, normal: bool, variates: Any) -> None:
+def _fill(key: int, cells: int, normal: bool, variates: Reals) -> None:
     """Standard normals, or else uniforms.
 
     Each step has its own loop, because a processor overlaps short iterations better than long.
@@ -93,14 +94,14 @@ def _poisson_quantile(level: Any, rate: Any, limit: int) -> Any:
 
 
 @inline
-def _terms(terms: Any, inside: int, k: int) -> Any:
+def _terms(terms: Reals, inside: int, k: int) -> Any:
     mean, std = term(terms, _MEAN + inside, k), term(terms, _STD + inside, k)
     a = np.intp(_A)  # Numba would compile `term` again for each constant
     return mean, std, term(terms, a, k), term(terms, a + 1, k), term(terms, a + 2, k)
 
 
 @inline
-def _transform(variates: Any, start: int, stop: int, inside: int, law: Any, out: Any) -> None:
+def _transform(variates: Reals, start: int, stop: int, inside: int, law: Any, out: Reals) -> None:
     terms, family, limit = law
     mean, std, a, b, c = _terms(terms, inside, start)
     if family == _NORMAL and terms.shape[1] == 1:  # the usual case has a loop without branches
@@ -140,7 +141,7 @@ def _near(place: int, reach: int, size: int, period: int) -> Any:
 
 
 @routine
-def draw_field(random: Any, layout: Any, variates: Any, out: Any) -> None:
+def draw_field(random: Any, layout: Any, variates: Reals, out: Reals) -> None:
     """Draw every cell by the outer law, then redo the ball by the inner one."""
     (key, source, time, law), (radius, periods, runs, outline) = random, layout
     (_, family, limit), key = law, word(key, time)
@@ -172,6 +173,8 @@ def of_trial(random: Any, item: int) -> Any:
 
 
 @kernel
-def draw_fields(first: int, last: int, random: Any, layout: Any, out: Any, variates: Any) -> None:
+def draw_fields(
+    first: int, last: int, random: Any, layout: Any, out: Reals, variates: Reals
+) -> None:
     for item in range(first, last):
         draw_field(of_trial(random, item), layout, variates, out[item])

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...tensors import Reals
 from ..threads import share
 from .simd.access import load_until, store_until
 from .simd.arithmetic import any_lane, lane_sum, vector, where
@@ -15,7 +16,9 @@ _FEW_FIELDS = 4
 
 
 @kernel
-def _sum_each(first: int, last: int, distances: Any, radius: float, fields: Any, out: Any) -> None:
+def _sum_each(
+    first: int, last: int, distances: Reals, radius: float, fields: Reals, out: Reals
+) -> None:
     """With the sites in the lanes."""
     sites = distances.shape[1]
     for row in range(first, last):
@@ -29,7 +32,7 @@ def _sum_each(first: int, last: int, distances: Any, radius: float, fields: Any,
 
 @kernel
 def _sum_abreast(
-    first: int, last: int, distances: Any, radius: float, fields: Any, out: Any, near: Any
+    first: int, last: int, distances: Reals, radius: float, fields: Reals, out: Reals, near: Any
 ) -> None:
     """With the fields in the lanes: `fields` is [sites, fields], and `out` [rows, fields]."""
     width = fields.shape[1]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...tensors import Reals
 from ..fixed_point import NEIGHBOURS
 from ..specs import Domain
 from .simd.access import load_until, store_until, term
@@ -33,7 +34,7 @@ def magnitude(x: Any) -> Any:
 
 
 @kernel
-def magnitudes(first: int, last: int, values: Any) -> tuple[float, float, float]:
+def magnitudes(first: int, last: int, values: Reals) -> tuple[float, float, float]:
     """The largest, the smallest above zero, and the least mean of `NEIGHBOURS` in a row.
 
     `first` and `last` count vectors of the flattened values.
@@ -47,12 +48,12 @@ def magnitudes(first: int, last: int, values: Any) -> tuple[float, float, float]
 
 
 @inline
-def terms_at(terms: Any, k: int) -> Any:
+def terms_at(terms: Reals, k: int) -> Any:
     return term(terms, 0, k), term(terms, 1, k), term(terms, 2, k), term(terms, 3, k)
 
 
 @inline
-def ratios_of(readings: Any, terms: Any, domain: int) -> Any:
+def ratios_of(readings: Reals, terms: Reals, domain: int) -> Any:
     """The quadratic of a vector, in its own type: 0 for NaN, and infinity outside the domain."""
     origin, a, b, c = terms
     z = vector(readings, origin) - origin
@@ -64,7 +65,9 @@ def ratios_of(readings: Any, terms: Any, domain: int) -> Any:
 
 
 @routine
-def field_ratios(field: Any, start: int, stop: int, terms: Any, domain: int, out: Any) -> float:
+def field_ratios(
+    field: Reals, start: int, stop: int, terms: Reals, domain: int, out: Reals
+) -> float:
     """Apply a quadratic to a stretch of readings. Returns the largest magnitude."""
     largest, own = vector(0, out), terms_at(terms, start)
     for k in range(start, stop, LANES):
@@ -78,7 +81,7 @@ def field_ratios(field: Any, start: int, stop: int, terms: Any, domain: int, out
 
 @kernel
 def log_likelihood_ratios(
-    first: int, last: int, readings: Any, terms: Any, domain: int, out: Any
+    first: int, last: int, readings: Reals, terms: Reals, domain: int, out: Reals
 ) -> float:
     """`field_ratios` on a stretch of the flattened readings."""
     cells, largest = readings.shape[1], 0.0
@@ -89,7 +92,9 @@ def log_likelihood_ratios(
 
 
 @kernel
-def times_slopes(first: int, last: int, factors: Any, readings: Any, terms: Any, out: Any) -> None:
+def times_slopes(
+    first: int, last: int, factors: Reals, readings: Reals, terms: Reals, out: Reals
+) -> None:
     """On a stretch of the flattened readings."""
     cells = out.shape[1]
     for item in range(first // cells, (last - 1) // cells + 1):

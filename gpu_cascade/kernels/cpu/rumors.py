@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...tensors import Integers, Reals
 from ..keys import DISTANCE, SLOTS, TIES
 from ..specs import TreeTrials
 from ..threads import share
@@ -38,7 +39,7 @@ def _make_workspace(job: TreeTrials) -> tuple[Any, ...]:
 
 
 @routine
-def _grow(job: Any, key: int, apart: int, holders: Any, nodes: Any, logs: Any) -> int:
+def _grow(job: Any, key: int, apart: int, holders: Integers, nodes: Any, logs: Reals) -> int:
     """Leaves log R, up to a constant, with -inf for protected nodes. Returns their number."""
     slots, parents, hops, sizes, depths = nodes[0], nodes[1], nodes[2], nodes[3], nodes[4]
     slots[0] = depths[0] = holders[0] = 0
@@ -61,7 +62,7 @@ def _grow(job: Any, key: int, apart: int, holders: Any, nodes: Any, logs: Any) -
 
 
 @routine
-def _least_needed(masses: Any, count: int, spare: float) -> float:
+def _least_needed(masses: Reals, count: int, spare: float) -> float:
     """The least mass that cannot be left out if up to `spare` may be, lightest first."""
     least = inf
     while count:
@@ -78,7 +79,7 @@ def _least_needed(masses: Any, count: int, spare: float) -> float:
 
 
 @routine
-def _certainty(scores: Any, size: int, peak: float, job: Any, masses: Any) -> Any:
+def _certainty(scores: Reals, size: int, peak: float, job: Any, masses: Reals) -> Any:
     """The probability of the best node, and the size of the credible set."""
     if peak == -inf:
         return 0.0, size
@@ -99,7 +100,7 @@ def _certainty(scores: Any, size: int, peak: float, job: Any, masses: Any) -> An
 
 
 @inline
-def _judge(scores: Any, logs: Any, size: int, tie: float, choice: int) -> Any:
+def _judge(scores: Reals, logs: Reals, size: int, tie: float, choice: int) -> Any:
     """The peak, the source's rank and the estimate, with ties broken by a random word."""
     peaks = load(scores, 0)
     for k in range(LANES, len(scores), LANES):
@@ -118,7 +119,9 @@ def _judge(scores: Any, logs: Any, size: int, tie: float, choice: int) -> Any:
 
 
 @kernel
-def _run_trials(first: int, last: int, job: Any, counts: Any, chances: Any, workspace: Any) -> None:
+def _run_trials(
+    first: int, last: int, job: Any, counts: Any, chances: Reals, workspace: Any
+) -> None:
     (holders, nodes, reals), size, rising = workspace, len(job.open_slots), job.rising
     logs, scores, hops, last_shell = reals[0], reals[1], nodes[2], job.priors.shape[1] - 1
     for trial in range(first, last):

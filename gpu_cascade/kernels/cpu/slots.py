@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...tensors import Reals
 from ..memory import aligned
 from ..regions import Region
 from .cones import vectors
@@ -56,7 +57,7 @@ def make_workspace(slots: Slots) -> tuple[Any, ...]:
 
 
 @inline
-def find_peak(weights: Any) -> float:
+def find_peak(weights: Reals) -> float:
     peaks = others = load(weights, 0)
     for k in range(LANES, len(weights) - LANES, 2 * LANES):
         peaks, others = larger(load(weights, k), peaks), larger(load(weights, k + LANES), others)
@@ -64,7 +65,7 @@ def find_peak(weights: Any) -> float:
 
 
 @routine
-def moments_about(weights: Any, peak: float, corners: Any, pivot: Any, mean: Any) -> Any:
+def moments_about(weights: Reals, peak: float, corners: Reals, pivot: Any, mean: Reals) -> Any:
     """The total and the variance. Sums about a pivot near the mean do not cancel."""
     peaks, total, square, by_z, by_y, by_x = vector(peak, weights), 0.0, 0.0, 0.0, 0.0, 0.0
     z, y = vector(pivot[0], weights), vector(pivot[1], weights)
@@ -88,7 +89,7 @@ def moments_about(weights: Any, peak: float, corners: Any, pivot: Any, mean: Any
 
 
 @routine
-def _on_circle(masses: Any, period: int) -> Any:
+def _on_circle(masses: Reals, period: int) -> Any:
     """The total, mean and variance of masses at 0, 1, ..., as in `Marginal.circular_moments`."""
     total = moment = square = 0.0
     for k, mass in enumerate(masses):
@@ -102,7 +103,7 @@ def _on_circle(masses: Any, period: int) -> Any:
 
 
 @routine
-def moments_on_torus(weights: Any, peak: float, slots: Any, workspace: Any, mean: Any) -> Any:
+def moments_on_torus(weights: Reals, peak: float, slots: Slots, workspace: Any, mean: Reals) -> Any:
     """The total and the variance about the Fréchet mean."""
     (_, sums, columns, marginal), (corner, sides) = workspace, (slots.outline[0], slots.outline[1])
     for k in range(len(columns)):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
+from ...tensors import Integers, Reals
 from ..memory import recycled
 from .plans import BLOCK, NEVER, TAPS, Plan
 from .readings import magnitude, ratios_of, terms_at
@@ -32,7 +33,7 @@ def _wrap(index: int, size: int) -> int:
 
 
 @routine
-def find_spans(view: Any, runs: Any, spans: Any) -> int:
+def find_spans(view: Any, runs: Integers, spans: Integers) -> int:
     """List a view's spans in stream order, then one that never comes. Returns where they end."""
     used, next_position, next_place = 0, -1, -1
     left, columns = view.start[2], view.size[2]
@@ -60,7 +61,7 @@ def find_spans(view: Any, runs: Any, spans: Any) -> int:
 
 
 @routine
-def _find_taps(stages: Any, number: int, position: int, cursors: Any) -> Any:
+def _find_taps(stages: np.ndarray, number: int, position: int, cursors: Integers) -> Any:
     """Where each of a stage's taps reads the current block."""
     stage, reads = stages[number], cursors[2 * len(stages) :]
     for tap in range(TAPS):
@@ -72,7 +73,7 @@ def _find_taps(stages: Any, number: int, position: int, cursors: Any) -> Any:
 
 
 @inline
-def _add_taps(scratch: Any, reads: Any, subtracts: int, short: int, k: int) -> Any:
+def _add_taps(scratch: np.ndarray, reads: Integers, subtracts: int, short: int, k: int) -> Any:
     first = load(scratch, reads[0] + k) + load(scratch, reads[1] + k) + load(scratch, reads[2] + k)
     second = load(scratch, reads[4] + k) + load(scratch, reads[5] + k)
     if not short:
@@ -82,7 +83,7 @@ def _add_taps(scratch: Any, reads: Any, subtracts: int, short: int, k: int) -> A
 
 
 @routine
-def _open_block(stage: Any, cursor: int, position: int, scratch: Any) -> int:
+def _open_block(stage: Any, cursor: int, position: int, scratch: np.ndarray) -> int:
     """Where a stage writes its next block. Taps cross a ring's seam through a copy of its end."""
     start, size = stage.start, stage.size
     if cursor == 0:
@@ -104,7 +105,7 @@ def round_fairly(x: Any, place: int) -> Any:
 
 
 @inline
-def _digit(x: Any, place: int, step: float, above: float, scratch: Any) -> Any:
+def _digit(x: Any, place: int, step: float, above: float, scratch: np.ndarray) -> Any:
     """The part of x below the place value `above`, if that is not zero, in units of `step`."""
     if isinstance(scratch[0], np.int32):
         x = round_fairly(x * (1 / step), place)
@@ -115,7 +116,7 @@ def _digit(x: Any, place: int, step: float, above: float, scratch: Any) -> Any:
 
 @routine
 def _read_block(
-    field: Any, quadratic: Any, digit: Any, spans: Any, span: int, position: int, block: Any
+    field: Reals, quadratic: Any, digit: Any, spans: Integers, span: int, position: int, block: Any
 ) -> tuple[int, float]:
     """Copy a field's spans into a block of zeros, or their ratios under a quadratic and domain.
 
@@ -141,7 +142,7 @@ def _read_block(
 
 
 @routine
-def _fill_block(scratch: Any, reads: Any, stage: Any, here: int, length: int) -> None:
+def _fill_block(scratch: np.ndarray, reads: Integers, stage: Any, here: int, length: int) -> None:
     subtracts, short = stage.subtracts, stage.short
     for k in range(0, length, LANES):
         store(scratch, here + k, _add_taps(scratch, reads, subtracts, short, k))
@@ -149,7 +150,13 @@ def _fill_block(scratch: Any, reads: Any, stage: Any, here: int, length: int) ->
 
 @routine
 def _write_block(
-    scratch: Any, reads: Any, stage: Any, spans: Any, span: int, position: int, result: Any
+    scratch: np.ndarray,
+    reads: Integers,
+    stage: Any,
+    spans: Integers,
+    span: int,
+    position: int,
+    result: Any,
 ) -> int:
     """Run the last stage on the spans of the sums. Returns the first span of later blocks."""
     (scale, base, shift, out), subtracts, short = result, stage.subtracts, stage.short
@@ -168,7 +175,7 @@ def _write_block(
 
 @inline
 def sum_block(
-    field: Any, quadratic: Any, digit: Any, result: Any, machine: Any, position: int
+    field: Reals, quadratic: Any, digit: Any, result: Any, machine: Any, position: int
 ) -> tuple[int, float]:
     """Pass the next block through the stages. Returns the spans written, and the largest ratio."""
     stages, sources, targets, end, scratch, cursors = machine
@@ -199,7 +206,7 @@ def sum_block(
 
 @routine
 def sum_field(
-    field: Any, step: float, above: float, base: Any, shift: float, out: Any, machine: Any
+    field: Reals, step: float, above: float, base: Reals, shift: float, out: Reals, machine: Any
 ) -> None:
     """out = base - shift + the ball sums of one digit of a field. An empty base counts as zero."""
     for position in range(0, machine[3], BLOCK):
@@ -207,7 +214,7 @@ def sum_field(
 
 
 @routine
-def set_up(stages: Any, views: Any, cells: Any, centres: Any, workspace: Any) -> Any:
+def set_up(stages: np.ndarray, views: np.ndarray, cells: Any, centres: Any, workspace: Any) -> Any:
     """The `machine` that `sum_field` runs on, for one strip, in one thread's work arrays."""
     scratch, spans, cursors = workspace
     scratch = scratch[first_aligned(scratch) :]
@@ -233,12 +240,12 @@ def make_workspace(plan: Plan, dtype: Any) -> tuple[Any, ...]:
 def sum_strips(
     first: int,
     last: int,
-    fields: Any,
+    fields: Reals,
     step: float,
     above: float,
-    base: Any,
+    base: Reals,
     shift: Any,
-    out: Any,
+    out: Reals,
     layout: Any,
     workspace: Any,
 ) -> None:

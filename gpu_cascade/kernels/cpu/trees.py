@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...tensors import Integers, Reals
 from ..threads import share
 from .simd.core import kernel
 
 
 @kernel
-def _subtree_sizes(first: int, last: int, parents: Any, sizes: Any) -> None:
+def _subtree_sizes(first: int, last: int, parents: Integers, sizes: Integers) -> None:
     for tree in range(first, last):
         for node in range(parents.shape[1]):
             sizes[tree, node] = 1
@@ -20,7 +21,7 @@ def _subtree_sizes(first: int, last: int, parents: Any, sizes: Any) -> None:
 
 
 @kernel
-def _path_sums(first: int, last: int, parents: Any, values: Any, sums: Any) -> None:
+def _path_sums(first: int, last: int, parents: Integers, values: Reals, sums: np.ndarray) -> None:
     for tree in range(first, last):
         sums[tree, 0] = values[tree, 0]
         for node in range(1, parents.shape[1]):
@@ -28,7 +29,9 @@ def _path_sums(first: int, last: int, parents: Any, values: Any, sums: Any) -> N
 
 
 @kernel
-def _last_holders(first: int, last: int, slots: Any, firsts: Any, out: Any, holder: Any) -> None:
+def _last_holders(
+    first: int, last: int, slots: Any, firsts: Integers, out: Reals, holder: Any
+) -> None:
     for tree in range(first, last):
         for slot in slots[tree]:
             holder[slot] = firsts[slot]

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ...tensors import Integers, Reals
 from ..courses import (
     AFFECTED,
     AHEAD,
@@ -24,7 +25,10 @@ from ..courses import (
     TIME,
     VARIANCE,
     Course,
+    Ends,
     Job,
+    Starts,
+    Thresholds,
 )
 from ..keys import SOURCE_WORD
 from ..regions import Region, in_three_axes
@@ -94,7 +98,7 @@ def run(plan: Plan, job: Job, report: Callable[[int], None]) -> int:
 
 
 @inline
-def _draw_source(key: int, cumulative: Any, laid_out: Any, source: Any) -> int:
+def _draw_source(key: int, cumulative: Integers, laid_out: slots.Slots, source: Any) -> int:
     """Returns its slot."""
     pick = below(word(key, np.intp(SOURCE_WORD)), cumulative[-1])
     place = laid_out.places[count_up_to(cumulative, pick)]
@@ -104,7 +108,7 @@ def _draw_source(key: int, cumulative: Any, laid_out: Any, source: Any) -> int:
 
 
 @routine
-def _edge(plan: Any, frame: int, weights: Any, peak: float, total: float) -> Any:
+def _edge(plan: Plan, frame: int, weights: Reals, peak: float, total: float) -> Any:
     """E|∂N| at a frame."""
     least, most = plan.edges[frame, 0], plan.edges[frame, 1]
     if least == most:
@@ -115,7 +119,7 @@ def _edge(plan: Any, frame: int, weights: Any, peak: float, total: float) -> Any
 
 
 @inline
-def _bin(feature: Any, bins: Any, which: int, count: int) -> int:
+def _bin(feature: Any, bins: Integers, which: int, count: int) -> int:
     return min(
         max((np.float32(feature).view(np.int32) - bins[which]) // bins[2 + which], 0), count - 1
     )
@@ -140,12 +144,12 @@ def _stops(plan: Any, thresholds: Any, number: int, frame: int, posterior: Any) 
 
 @inline
 def _run_trial(
-    plan: Any,
+    plan: Plan,
     noise: Any,
     key: int,
     priors: Any,
-    thresholds: Any,
-    ends: Any,
+    thresholds: Thresholds,
+    ends: Ends,
     trial: int,
     workspace: Any,
 ) -> int:
@@ -195,13 +199,13 @@ def _run_trial(
 
 @kernel
 def _run_trials(
-    plan: Any,
+    plan: Plan,
     noise: Any,
     priors: Any,
-    starts: Any,
-    thresholds: Any,
-    ends: Any,
-    queue: Any,
+    starts: Starts,
+    thresholds: Thresholds,
+    ends: Ends,
+    queue: Integers,
     taken: int,
     yields: bool,
     workspace: Any,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...tensors import Integers, Reals
 from .. import fixed_point
 from ..specs import PEAK
 from . import sums
@@ -21,7 +22,7 @@ _step_and_limit = inline(fixed_point.step_and_limit)
 
 
 @routine
-def _sample_largest(field: Any, terms: Any, domain: int) -> float:
+def _sample_largest(field: Reals, terms: Reals, domain: int) -> float:
     largest, samples = vector(0, field), min(_FEW_SAMPLES + len(field) // 1024, _MOST_SAMPLES)
     for k in range(0, len(field), max(len(field) // samples, LANES)):
         ratios = ratios_of(load_until(field, k, len(field), np.nan), terms_at(terms, k), domain)
@@ -31,7 +32,7 @@ def _sample_largest(field: Any, terms: Any, domain: int) -> float:
 
 @inline
 def _update_strip(
-    field: Any, quadratic: Any, step: float, most: float, ends: Any, machine: Any
+    field: Reals, quadratic: Any, step: float, most: float, ends: Integers, machine: Any
 ) -> bool:
     """Summarises each piece that lies within the strip. Stops at a ratio beyond `most`."""
     (base, shift, out, centres, pieces), targets = ends, machine[2]
@@ -51,14 +52,14 @@ def _update_strip(
 def update_strips(
     first: int,
     last: int,
-    frames: Any,
-    terms: Any,
+    frames: Reals,
+    terms: Reals,
     domain: int,
-    weights: Any,
-    table: Any,
-    new_weights: Any,
-    pieces: Any,
-    new_table: Any,
+    weights: Reals,
+    table: Reals,
+    new_weights: Reals,
+    pieces: Reals,
+    new_table: Reals,
     layout: Any,
     centres: Any,
     ball: int,
@@ -86,7 +87,9 @@ def update_strips(
 
 
 @kernel
-def finish(seams: Any, frames: Any, weights: Any, centres: Any, pieces: Any, table: Any) -> None:
+def finish(
+    seams: Integers, frames: Reals, weights: Reals, centres: Any, pieces: Reals, table: Reals
+) -> None:
     """Summarise the pieces that two strips share, and merge all."""
     for item in range(len(table)):
         for piece in seams:

@@ -8,6 +8,7 @@ from math import exp as scalar_exp
 from math import inf
 from typing import Any
 
+from ...tensors import Integers, Reals
 from ..regions import Region
 from ..specs import PEAK, TOTAL, VARIANCE
 from .elementary import exp
@@ -30,7 +31,7 @@ def piece_count(cells: int) -> int:
 
 
 @routine
-def _row_of(runs: Any, place: int) -> int:
+def _row_of(runs: Integers, place: int) -> int:
     low, high = 0, len(runs) - 1
     while high - low > 1:
         middle = (low + high) // 2
@@ -39,12 +40,12 @@ def _row_of(runs: Any, place: int) -> int:
 
 
 @inline
-def _masses(x: Any, start: int, stop: int, peak: float, like: Any) -> Any:
+def _masses(x: Reals, start: int, stop: int, peak: float, like: Reals) -> Any:
     return exp(vector(load_until(x, start, stop, -inf) - peak, like))
 
 
 @inline
-def _find_peak(x: Any, start: int, stop: int) -> float:
+def _find_peak(x: Reals, start: int, stop: int) -> float:
     peaks = vector(-inf, x)
     for k in range(start, stop, LANES):
         peaks = larger(load_until(x, k, stop, -inf), peaks)
@@ -52,7 +53,7 @@ def _find_peak(x: Any, start: int, stop: int) -> float:
 
 
 @inline
-def _find_place(x: Any, start: int, stop: int, peak: float) -> int:
+def _find_place(x: Reals, start: int, stop: int, peak: float) -> int:
     place = start
     while place + LANES < stop and not any_lane(load_until(x, place, stop, -inf) == peak):
         place += LANES
@@ -63,7 +64,7 @@ def _find_place(x: Any, start: int, stop: int, peak: float) -> int:
 
 @inline
 def _sums_by_cell(
-    x: Any, start: int, stop: int, peak: float, pivot: Any, listing: Any, like: Any
+    x: Reals, start: int, stop: int, peak: float, pivot: Any, listing: Integers, like: Reals
 ) -> Any:
     total = squares = sum0 = sum1 = sum2 = vector(0, like)
     size, is_solid = len(x), listing[0, len(x) - 1] > 0
@@ -82,7 +83,7 @@ def _sums_by_cell(
 
 @inline
 def _sums_by_row(
-    x: Any, start: int, stop: int, peak: float, pivot: Any, runs: Any, rows: int, like: Any
+    x: Reals, start: int, stop: int, peak: float, pivot: Any, runs: Integers, rows: int, like: Reals
 ) -> Any:
     row = _row_of(runs, start)
     i, j = row // rows, row % rows
@@ -107,7 +108,7 @@ def _sums_by_row(
 
 
 @routine
-def summarise(x: Any, piece: int, cells: Any, like: Any, out: Any) -> None:
+def summarise(x: Reals, piece: int, cells: Any, like: Reals, out: Reals) -> None:
     """The moments of one piece, taken around its mode so that they do not cancel.
 
     A table of one column gets only the peak.
@@ -138,7 +139,7 @@ def summarise(x: Any, piece: int, cells: Any, like: Any, out: Any) -> None:
 
 
 @routine
-def merge(pieces: Any, out: Any) -> None:
+def merge(pieces: Reals, out: Reals) -> None:
     """Pool the moments of a field's pieces, by the law of total variance."""
     peak = -inf
     for piece in pieces:
@@ -161,7 +162,7 @@ def merge(pieces: Any, out: Any) -> None:
 
 
 @inline
-def summarise_field(x: Any, cells: Any, like: Any, pieces: Any, out: Any) -> None:
+def summarise_field(x: Reals, cells: Any, like: Reals, pieces: Reals, out: Reals) -> None:
     for piece in range(len(pieces)):
         summarise(x, piece, cells, like, pieces[piece])
     merge(pieces, out)
@@ -169,7 +170,7 @@ def summarise_field(x: Any, cells: Any, like: Any, pieces: Any, out: Any) -> Non
 
 @kernel
 def summarise_pieces(
-    first: int, last: int, fields: Any, cells: Any, like: Any, pieces: Any
+    first: int, last: int, fields: Reals, cells: Any, like: Reals, pieces: Reals
 ) -> None:
     for job in range(first, last):
         item, piece = job // pieces.shape[1], job % pieces.shape[1]
@@ -177,13 +178,13 @@ def summarise_pieces(
 
 
 @kernel
-def merge_fields(pieces: Any, out: Any) -> None:
+def merge_fields(pieces: Reals, out: Reals) -> None:
     for item in range(len(out)):
         merge(pieces[item], out[item])
 
 
 @routine
-def weighted_sum(x: Any, peak: float, values: Any) -> float:
+def weighted_sum(x: Reals, peak: float, values: Reals) -> float:
     """Of `values`, under the weights exp(x - peak). It skips stretches of zeros."""
     total = 0.0
     for start in range(0, len(x), PIECE):
@@ -198,14 +199,16 @@ def weighted_sum(x: Any, peak: float, values: Any) -> float:
 
 @kernel
 def average(
-    first: int, last: int, fields: Any, table: Any, rows: Any, values: Any, out: Any
+    first: int, last: int, fields: Reals, table: Reals, rows: Integers, values: Reals, out: Reals
 ) -> None:
     for row in rows[first:last]:
         out[row] = weighted_sum(fields[row], table[row, PEAK], values) / table[row, TOTAL]
 
 
 @routine
-def project_field(x: Any, peak: float, runs: Any, like: Any, rows: Any, columns: Any) -> None:
+def project_field(
+    x: Reals, peak: float, runs: Integers, like: Reals, rows: Integers, columns: Reals
+) -> None:
     """Add a field's weights up along its rows, and into its columns."""
     for row in range(len(runs) - 1):
         stop, jump = runs[row + 1, 0], runs[row, 1] - runs[row, 0]
@@ -220,7 +223,14 @@ def project_field(x: Any, peak: float, runs: Any, like: Any, rows: Any, columns:
 
 @kernel
 def project(
-    first: int, last: int, fields: Any, table: Any, runs: Any, like: Any, rows: Any, columns: Any
+    first: int,
+    last: int,
+    fields: Reals,
+    table: Reals,
+    runs: Integers,
+    like: Reals,
+    rows: Integers,
+    columns: Reals,
 ) -> None:
     for item in range(first, last):
         project_field(fields[item], table[item, PEAK], runs, like, rows[item], columns[item])

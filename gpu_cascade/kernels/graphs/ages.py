@@ -87,32 +87,36 @@ class State(NamedTuple):
 
 
 @inline
-def _positive(latents: Any, age: Any) -> Any:
+def _positive(latents: LatentStates | None, age: Any) -> Any:
     return age if latents is None else larger(age, 0)
 
 
 @inline
-def _earliest(latents: Any, node: Any) -> float:
+def _earliest(latents: LatentStates | None, node: Any) -> float:
     if latents is None:
         return 0.0
     return -np.inf if latents.is_unknown[node] else 0.0
 
 
 @inline
-def _share(latents: Any, share: int, is_older: Any, side: Any, child: int, child_side: Any) -> Any:
+def _share(
+    latents: LatentStates | None, share: int, is_older: Any, side: Any, child: int, child_side: Any
+) -> Any:
     if latents is not None:
         is_older = is_older & (side == child_side - (child == latents.protector))
     return where(is_older, vector(share, np.int32), 0)
 
 
 @inline
-def _floor(latents: Any, floors: Any, node: Any, side: Any) -> Any:
+def _floor(latents: LatentStates | None, floors: Reals, node: Any, side: Any) -> Any:
     infected = vector(floors[0, node], np.float32)
     return infected if latents is None else where(side > 0, floors[1, node], infected)
 
 
 @inline
-def _weight(latents: Any, floors: Any, node: Any, age: Any, side: Any, support: Any) -> Any:
+def _weight(
+    latents: LatentStates | None, floors: Reals, node: Any, age: Any, side: Any, support: Any
+) -> Any:
     """A node that is not reached has a side and an age too, under a law that sums to 1."""
     reached = larger(vector(support, np.float32), _floor(latents, floors, node, side))
     if latents is None:
@@ -128,7 +132,7 @@ def _next_rate(latents: Any, boundary: Any, youngest: Any) -> Any:
 
 
 @routine
-def _recount(model: Any, latents: Any, state: Any) -> tuple[Any, Any]:
+def _recount(model: Model, latents: LatentStates | None, state: State) -> tuple[Any, Any]:
     """Set each node's support. Gives the rate of the boundary, and the log density."""
     boundary, youngest = vector(0, np.float32), vector(np.inf, np.float32)
     height = vector(0, np.float64)
@@ -153,7 +157,7 @@ def _recount(model: Any, latents: Any, state: Any) -> tuple[Any, Any]:
 
 
 @routine
-def _shift(model: Any, latents: Any, state: Any, blocks: Any, key: int) -> Any:
+def _shift(model: Model, latents: LatentStates | None, state: State, blocks: Any, key: int) -> Any:
     """Move the ages of one block together. Gives the rate of the boundary."""
     block = int(fraction(key) * len(blocks.steps))
     labels, label = blocks.labels[blocks.levels[block]], blocks.numbers[block]
@@ -172,7 +176,9 @@ def _shift(model: Any, latents: Any, state: Any, blocks: Any, key: int) -> Any:
 
 
 @routine
-def _sweep(model: Any, latents: Any, state: Any, key: int, boundary: Any) -> Any:
+def _sweep(
+    model: Model, latents: LatentStates | None, state: State, key: int, boundary: Any
+) -> Any:
     ages, sides, supports, floors = state.ages, state.sides, state.support, state.floors
     stream, before = (vector(lanes(), np.int64) + 1) * GAMMA + key, vector(np.inf, np.float32)
     if latents is not None:
@@ -241,7 +247,9 @@ def _sweep(model: Any, latents: Any, state: Any, key: int, boundary: Any) -> Any
 
 
 @kernel
-def advance(model: Any, latents: Any, blocks: Any, state: Any, key: int, tallies: Any) -> None:
+def advance(
+    model: Model, latents: LatentStates | None, blocks: Any, state: State, key: int, tallies: Reals
+) -> None:
     """A sweep for each row of `tallies` [sweeps, 4, chains].
 
     They are the last orphan; the part of the state's weight in which that is the source and no

@@ -48,24 +48,30 @@ class Arcs(NamedTuple):
 
 
 @inline
-def arcs_from(starts: Any, node: Any) -> Any:
+def arcs_from(starts: Integers, node: Any) -> Any:
     """Unsigned, like `end_of`, which spares each use the check for an index from the end."""
     return range(np.uintp(starts[node]), np.uintp(starts[node + np.uintp(1)]))
 
 
 @inline
-def end_of(ends: Any, arc: Any) -> Any:
+def end_of(ends: Integers, arc: Any) -> Any:
     return np.uintp(np.uint32(ends[arc]))
 
 
 @inline
-def rate_of(rates: Any, arc: Any) -> float:
+def rate_of(rates: Reals, arc: Any) -> float:
     return 1.0 if rates is None else rates[arc]
 
 
 @kernel
 def _copy_among(
-    starts: Any, ends: Any, rates: Any, members: Any, place: Any, part: Any, outward: Any
+    starts: Integers,
+    ends: Integers,
+    rates: Reals,
+    members: Integers,
+    place: Any,
+    part: Any,
+    outward: Reals,
 ) -> None:
     (new_starts, new_ends, new_rates), count = part, 0
     for number, node in enumerate(members):

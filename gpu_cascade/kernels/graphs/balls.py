@@ -12,7 +12,13 @@ from .arcs import Arcs, arcs_from, end_of, rate_of
 
 @kernel
 def _list_balls(
-    starts: Any, ends: Any, lengths: Any, first: int, radius: float, pairs: Any, workspace: Any
+    starts: Integers,
+    ends: Integers,
+    lengths: Integers,
+    first: int,
+    radius: float,
+    pairs: Any,
+    workspace: Any,
 ) -> tuple[int, int]:
     """Until another ball might not fit. Gives the next centre, and the number of pairs.
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tensors import Integers, Reals
+from ...tensors import Integers, Mask, Reals
 from ..cpu.simd.core import inline, kernel
 from ..threads import share
 from .arcs import Arcs, arcs_from, end_of, rate_of
@@ -25,13 +25,13 @@ def _times(product: tuple[float, float], factor: float) -> tuple[float, float]:
 def _score(
     first: int,
     last: int,
-    starts: Any,
-    ends: Any,
-    rates: Any,
-    carries: Any,
-    strengths: Any,
-    roots: Any,
-    scores: Any,
+    starts: Integers,
+    ends: Integers,
+    rates: Reals,
+    carries: Mask,
+    strengths: Reals,
+    roots: Integers,
+    scores: Reals,
     workspace: Any,
 ) -> None:
     (place, order, parents, entries, sizes), nodes = workspace, len(strengths)

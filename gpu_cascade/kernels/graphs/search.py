@@ -40,7 +40,9 @@ class Search(NamedTuple):
 
 
 @kernel
-def _search(starts: Any, ends: Any, farthest: int, goal: int, seen: Any, found: Any) -> int:
+def _search(
+    starts: Integers, ends: Integers, farthest: int, goal: int, seen: Any, found: Any
+) -> int:
     (order, parents, hops), head, count = found, 0, 1
     seen[order[0]] = True
     while head < count and hops[head] < farthest and not (goal >= 0 and seen[goal]):
@@ -68,7 +70,9 @@ def hops_between(arcs: Arcs, start: int, goal: int) -> int:
 
 
 @kernel
-def _median(starts: Any, ends: Any, nodes: Any, masses: Any, seen: Any, order: Any) -> int:
+def _median(
+    starts: Integers, ends: Integers, nodes: Any, masses: Reals, seen: Any, order: Integers
+) -> int:
     """A search ends once the mass that it has not found must cost more than the best so far."""
     best, least = nodes[0], np.inf
     for node in nodes:
@@ -102,7 +106,9 @@ def median(arcs: Arcs, nodes: Integers, probs: Reals) -> int:
 
 
 @kernel
-def _flood(first: int, last: int, starts: Any, ends: Any, offset: int, workspace: Any) -> None:
+def _flood(
+    first: int, last: int, starts: Integers, ends: Integers, offset: int, workspace: Any
+) -> None:
     """Hops are symmetric, so what reaches a node tells that node's own distances."""
     before, after, farthest, total = workspace
     nodes = len(total)

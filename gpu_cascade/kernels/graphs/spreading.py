@@ -61,7 +61,7 @@ def fraction(stream: int) -> float:
 
 
 @inline
-def _draw_bag(ceilings: Any, lengths: Any, share: float) -> tuple[int, float]:
+def _draw_bag(ceilings: Any, lengths: Integers, share: float) -> tuple[int, float]:
     """One in proportion to its rounded rates, and the sum of those over all bags."""
     total, below, bag = 0.0, 0.0, 0
     for each in range(len(ceilings)):
@@ -73,7 +73,7 @@ def _draw_bag(ceilings: Any, lengths: Any, share: float) -> tuple[int, float]:
 
 
 @inline
-def _add_waits(key: int, boundaries: Any, time: Any) -> None:
+def _add_waits(key: int, boundaries: Reals, time: Any) -> None:
     """Between arrivals, the wait is exponential at the rate of the true boundary."""
     for start in range(0, len(time), LANES):
         bits = scramble((vector(lanes(), np.int64) + start) * -GAMMA + key)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ...tensors import Integers, Mask, Reals
 from ..cpu.noise import scramble
 from ..cpu.simd.core import LANES, inline, kernel, routine
 from ..keys import GAMMA
-from .ages import WHOLE
+from .ages import WHOLE, LatentStates, Model, State
 from .arcs import arcs_from
 from .spreading import fraction
 
@@ -16,7 +17,7 @@ _RESIZES = 4  # tries in a round, for each unknown node
 
 
 @inline
-def _joined(model: Any, is_in: Any, node: int) -> float:
+def _joined(model: Model, is_in: Mask, node: int) -> float:
     """Mark a node as reached, and give what that adds to the boundary's rate."""
     change = np.float64(model.outward[node])
     for arc in arcs_from(model.starts, np.uintp(node)):
@@ -65,7 +66,13 @@ def _resize(
 
 @kernel
 def redraw_waits(
-    model: Any, latents: Any, state: Any, orders: Any, key: int, is_in: Any, boundaries: Any
+    model: Model,
+    latents: LatentStates | None,
+    state: State,
+    orders: Integers,
+    key: int,
+    is_in: Mask,
+    boundaries: Reals,
 ) -> None:
     """Given each chain's order, oldest first, the waits between arrivals are independent."""
     for chain, order in enumerate(orders):
