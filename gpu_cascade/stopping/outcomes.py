@@ -22,8 +22,8 @@ Report = Callable[[int], None]
 
 
 def _for_kernel(simulation: Simulation, rule: Rule) -> Threshold | None:
-    threshold, has_kernel = threshold_of(rule), simulation.kernels.trials and simulation.law
-    return threshold if has_kernel and threshold and threshold.objective == "squared" else None
+    has_kernel = simulation.kernels.trials and simulation.law
+    return threshold_of(rule) if has_kernel and objective_of(rule) == "squared" else None
 
 
 def groups(simulation: Simulation, rules: Sequence[Rule]) -> list[list[int]]:

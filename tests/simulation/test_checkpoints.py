@@ -13,6 +13,7 @@ from torch import distributions as dist
 from gpu_cascade import Bernoulli, Gaussian, InputError, Lattice, fit_optimal, monte_carlo
 from gpu_cascade.simulation import runner
 from gpu_cascade.simulation.problem import Problem
+from gpu_cascade.simulation.runner.checkpoints import backend_to_resume
 from gpu_cascade.stopping import FixedTime, VarianceRule
 from tests.stopping.test_monte_carlo import assert_identical
 
@@ -299,5 +300,5 @@ def test_a_fitted_rule_of_the_first_revision_is_known_by_all_but_its_stages(tmp_
 def test_a_card_goes_on_with_plain_torch_if_the_run_began_with_it(tmp_path):
     run(tmp_path / "begun", backend="torch")
     cases = [("begun", "auto", "cuda"), ("new", "auto", "cuda"), ("begun", "triton", "cuda")]
-    found = [runner.backend_to_resume(tmp_path / x, y, torch.device(z)) for x, y, z in cases]
+    found = [backend_to_resume(tmp_path / x, y, torch.device(z)) for x, y, z in cases]
     assert found == ["torch", "auto", "triton"]

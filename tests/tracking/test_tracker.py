@@ -324,7 +324,7 @@ def test_state_format_1_opens():
     tracker = SourceTracker(Lattice(4), LogRatio())
     tracker.load_state_dict(state)
     assert tracker.posterior.probs.tolist() == pytest.approx([0.25, 0.75, 0, 0])
-    assert tracker.state_dict().keys() == state.keys()
+    assert tracker.state_dict().keys() == {*state, "log_scale"}
     assert tracker.update(torch.zeros(4)).radius == 2
 
 
