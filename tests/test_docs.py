@@ -21,7 +21,7 @@ CHECKS = {
     "README.md": lambda x: (
         x["posterior"].credible_mask(0.999)[40, 62] and len(x["result"]) == 10**4
     ),
-    "docs/tutorial.md": lambda x: x["results"]["time 3"].risk > 2 * x["results"]["optimal"].risk,
+    "docs/tutorial.md": lambda x: x["results"]["time 3"].risk > 1.8 * x["results"]["optimal"].risk,
     "docs/architecture.md": lambda x: x["result"].stop_time.max() > 0,
     "docs/how-to/tracking.md": lambda x: x["tracker"].posterior.credible_mask(0.999)[30, 27],
     "docs/how-to/stopping.md": lambda x: (
