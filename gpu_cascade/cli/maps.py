@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from ..files.layouts import Layout
@@ -33,7 +34,10 @@ def draw_map(record: Record, found: Outbreak, name: str) -> Figure:
             xlabel="readings up to", ylabel="sites in 90% set", ylim=(0, 1.1 * max(sizes))
         )
         for key in "onset", "history":
-            panels[key].tick_params("x", labelsize="small", labelrotation=20)
+            if isinstance(panels[key].xaxis.get_major_locator(), AutoDateLocator):
+                dates = AutoDateLocator(minticks=3, maxticks=7)
+                panels[key].xaxis.set_major_locator(dates)
+                panels[key].xaxis.set_major_formatter(ConciseDateFormatter(dates))
     figure.suptitle(f"Most probable source: {name}", parse_math=False)
     return figure
 

@@ -237,6 +237,11 @@ class Kernels(Protocol):
     def moments(self, weights: Fields, dtype: torch.dtype) -> Tensor:
         """The table of moments, to the precision of `dtype`."""
 
+    def moments_on_torus(
+        self, weights: Fields, table: Tensor, periods: tuple[int, ...], dtype: torch.dtype
+    ) -> Tensor:
+        """The table again, with the Fréchet mean in [-0.5, period - 0.5) and the variance there."""
+
     def update(
         self,
         weights: Fields,

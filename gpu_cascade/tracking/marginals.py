@@ -20,24 +20,11 @@ class Marginal(NamedTuple):
 
     def expected_gap(self, point: Tensor, power: int) -> Tensor:
         """E|site - point|^power for points [fields], the short way round."""
-        gaps = self._places() - point[:, None]
+        places = torch.arange(self.axis.start, self.axis.stop, device=point.device)
+        gaps = places - point[:, None]
         if period := self.period:
             gaps = (gaps + period / 2) % period - period / 2
         return ordered_cumsum(self.probs * gaps.abs() ** power)[:, -1]
-
-    def circular_moments(self) -> tuple[Tensor, Tensor]:
-        """The Fréchet mean, in [-0.5, period - 0.5), and the variance about it: [fields, 1].
-
-        Cutting the circle anywhere gives a law on a line; the right cut has the least variance.
-        """
-        probs, period, places = self.probs, self.period, self._places()
-        moved, moment = ordered_cumsum(probs), ordered_cumsum(probs * places)
-        means = moment[:, -1:].add(moved, alpha=period)
-        # The variance at each cut, less what all cuts share, over twice the period.
-        spreads = moment.add(moved, alpha=period / 2).addcmul_(means, means, value=-0.5 / period)
-        mean = means.gather(1, spreads.argmin(1, keepdim=True))
-        # Rounding can move the cut across a slight mass, which only the variance would feel.
-        return (mean + 0.5) % period - 0.5, self.expected_gap(mean[:, 0], 2)[:, None]
 
     def median(self) -> Tensor:
         """A site with the least expected gap."""
@@ -49,7 +36,3 @@ class Marginal(NamedTuple):
         below = ordered_cumsum(whole.repeat(1, 3))
         behind, here, ahead = (below.narrow(1, period + k, period) for k in (-half, 0, half))
         return (ordered_cumsum(2 * here - behind - ahead).argmin(1) + 1) % period
-
-    def _places(self) -> Tensor:
-        like = self.probs
-        return torch.arange(self.axis.start, self.axis.stop, dtype=like.dtype, device=like.device)

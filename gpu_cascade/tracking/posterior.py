@@ -297,9 +297,8 @@ class Posterior:
     @lazy
     def _moments(self) -> Tensor:
         """The state's table of moments, redone if the candidates reach round a torus."""
-        (_, region), table, *_ = self.state
-        if self.space.periodic and region.reaches_round(self.space.periods):
-            means, variances = zip(*(x.circular_moments() for x in self._marginals), strict=True)
-            table = torch.cat([table[:, :VARIANCE], reduce(add, variances), *means], 1)
+        weights, table, *_ = self.state
+        if self.space.periodic and weights.region.reaches_round(periods := self.space.periods):
+            table = self._kernels.moments_on_torus(weights, table, periods, self.dtype)
         table = table.to(dtype=self.dtype, copy=True)
         return table if len(self.batch_shape) == 1 else table.view(*self.batch_shape, -1)

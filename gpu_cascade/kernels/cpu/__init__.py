@@ -30,7 +30,7 @@ from ..specs import (
 )
 from ..threads import share, thread_count
 from . import frames as framing
-from . import noise, plans, readings, sums, updates
+from . import noise, plans, readings, sums, tori, updates
 from . import trials as trials
 from . import weights as weighing
 from .pairs import sums_within as sums_within
@@ -241,6 +241,19 @@ def moments(weights: Fields, dtype: torch.dtype) -> Tensor:
     table = np.empty((len(fields), COLUMNS))
     weighing.merge_fields(pieces, table)
     return torch.from_numpy(table)
+
+
+def moments_on_torus(
+    weights: Fields, table: Tensor, periods: tuple[int, ...], dtype: torch.dtype
+) -> Tensor:
+    fields, region = _array(weights.values), weights.region
+    out = np.empty((len(fields), COLUMNS))
+    out[:, PEAK] = _array(table)[:, PEAK]
+    torus = region.runs, region.outline, np.array(in_three_axes(periods, 0))
+    workspace = partial(tori.make_workspace, region.outline, np.float64)
+    arguments = fields, out, torus, _LIKE[dtype]
+    share(len(out), fields.size, tori.summarise, *arguments, workspace=workspace)
+    return torch.from_numpy(out)
 
 
 def expectation(weights: Tensor, table: Tensor, wanted: Tensor, values: Tensor) -> Tensor:

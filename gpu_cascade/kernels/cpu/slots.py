@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from ...tensors import Reals
 from ..memory import aligned
 from ..regions import Region
+from . import tori
 from .cones import vectors
 from .elementary import exp
 from .simd.access import load
 from .simd.arithmetic import lane_sum, lanes, larger, largest_lane, vector
 from .simd.core import LANES, inline, routine
-from .weights import project_field
 
 _PIECE = 512  # vectors, whose sums float32 holds well enough
 
@@ -47,13 +47,11 @@ def spread(slots: Slots, values: NDArray[Any], fill: float) -> NDArray[np.float3
     return out
 
 
-def make_workspace(slots: Slots) -> tuple[Any, ...]:
-    """One thread's log weights, and its sums along rows, into columns and along another axis."""
-    planes, rows, columns = slots.outline[1].tolist()
+def make_workspace(slots: Slots) -> tuple[Reals, tori.Workspace]:
+    """One thread's log weights, and what their moments need on a torus."""
     weights = aligned((LANES * len(slots.corners),), np.float32, few=0)
     weights[:] = -inf
-    marginal, sums = np.empty(max(planes, rows, columns)), np.empty(planes * rows)
-    return weights, sums, aligned((columns + LANES,), np.float32, few=0), marginal
+    return weights, tori.make_workspace(slots.outline, np.float32)
 
 
 @inline
@@ -86,37 +84,3 @@ def moments_about(weights: Reals, peak: float, corners: Reals, pivot: Any, mean:
     by_z, by_y, by_x = by_z / total, by_y / total, by_x / total
     mean[0], mean[1], mean[2] = pivot[0] + by_z, pivot[1] + by_y, pivot[2] + by_x
     return total, max(square / total - by_z * by_z - by_y * by_y - by_x * by_x, 0)
-
-
-@routine
-def _on_circle(masses: Reals, period: int) -> Any:
-    """The total, mean and variance of masses at 0, 1, ..., as in `Marginal.circular_moments`."""
-    total = moment = square = 0.0
-    for k, mass in enumerate(masses):
-        total, moment, square = total + mass, moment + mass * k, square + mass * k * k
-    least, best = inf, 0.0
-    for k, mass in enumerate(masses):  # move each place in turn to the far end of the line
-        if square * total - moment * moment < least:
-            least, best = square * total - moment * moment, moment
-        moment, square = moment + mass * period, square + mass * period * (2 * k + period)
-    return total, best / total, max(least / (total * total), 0)
-
-
-@routine
-def moments_on_torus(weights: Reals, peak: float, slots: Slots, workspace: Any, mean: Reals) -> Any:
-    """The total and the variance about the Fréchet mean."""
-    (_, sums, columns, marginal), (corner, sides) = workspace, (slots.outline[0], slots.outline[1])
-    for k in range(len(columns)):
-        columns[k] = 0
-    project_field(weights, peak, slots.runs, weights, sums, columns)
-    total = variance = 0.0
-    for axis in range(3):
-        masses, period = marginal[: sides[axis]], max(slots.periods[axis], 1)
-        for k in range(len(masses)):
-            masses[k] = columns[k] if axis == 2 else 0
-        for z in range(sides[0] if axis < 2 else 0):
-            for y in range(sides[1]):
-                masses[np.uintp(y if axis else z)] += sums[np.uintp(z * sides[1] + y)]
-        total, middle, part = _on_circle(masses, period)
-        mean[axis], variance = (corner[axis] + middle + 0.5) % period - 0.5, variance + part
-    return total, variance

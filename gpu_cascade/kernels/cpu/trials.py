@@ -34,7 +34,7 @@ from ..keys import SOURCE_WORD
 from ..regions import Region, in_three_axes
 from ..specs import Balls
 from ..threads import thread_count, together
-from . import frames, slots
+from . import frames, slots, tori
 from .noise import below, count_up_to, word
 from .simd.access import fetch_and_add
 from .simd.core import LANES, inline, kernel, routine
@@ -168,7 +168,8 @@ def _run_trial(
         affected += int(plan.edges[frame, 1] - shortfall)
         peak = np.float64(slots.find_peak(weights))
         if plan.slots.periods[2]:
-            total, variance = slots.moments_on_torus(weights, peak, plan.slots, sums, mean)
+            torus = plan.slots.runs, plan.slots.outline, plan.slots.periods
+            total, variance = tori.moments(weights, peak, torus, weights, sums[1], mean)
         else:
             total, variance = slots.moments_about(weights, peak, plan.slots.corners, source, mean)
 

@@ -12,6 +12,7 @@ from triton import knobs
 from .. import fixed_point, plain
 from ..plain import last_holders as last_holders
 from ..plain import marginals as marginals
+from ..plain import moments_on_torus as moments_on_torus
 from ..plain import path_sums as path_sums
 from ..plain import subtree_sizes as subtree_sizes
 from ..plain import sums_within as sums_within

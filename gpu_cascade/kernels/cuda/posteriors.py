@@ -67,7 +67,7 @@ def on_circle(
     AXIS: tl.constexpr,
     SIZE: tl.constexpr,
 ) -> tl.tuple:
-    """The total, variance and lattice mean along an axis, as in `Marginal.circular_moments`."""
+    """The total, variance and lattice mean along an axis, as in `plain.moments_on_torus`."""
     side, period = tl.load(outline + 3 + AXIS), tl.load(periods + AXIS)
     box = tl.load(outline + 3) * tl.load(outline + 4) * tl.load(outline + 5)
     zeros, first, others = tl.zeros((_SIDE,), tl.float64), side * 0, box // side

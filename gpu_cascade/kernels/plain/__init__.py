@@ -29,6 +29,7 @@ from .weights import (
     marginals,
     moments,
     moments_of_masses,
+    moments_on_torus,
     quick_ratios,
     times_slopes,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "log_likelihood_ratios",
     "marginals",
     "moments",
+    "moments_on_torus",
     "path_sums",
     "subtree_sizes",
     "sums_within",

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...tensors import CPU
-from ..specs import PEAK, TOTAL, Domain, Fields, Quadratic
+from ..specs import PEAK, TOTAL, VARIANCE, Domain, Fields, Quadratic
 
 Adder = Callable[[Tensor, int], Tensor]
 """Sums a tensor along an axis."""
@@ -108,6 +108,30 @@ def moments_of_masses(weights: Fields, peak: Tensor, add: Adder) -> Tensor:
     variances = add(masses * (places - means[:, :, None]).square(), 2) / totals
     corners = weights.region.table("outline", peak.device)[0, -len(box) :]
     return torch.column_stack([peak, totals[:, 0], add(variances, 1), means + corners])
+
+
+def moments_on_torus(
+    weights: Fields, table: Tensor, periods: tuple[int, ...], dtype: torch.dtype
+) -> Tensor:
+    probs = (masses / table.narrow(1, TOTAL, 1) for masses in marginals(weights, table, dtype))
+    means, variances = zip(*map(_on_circle, probs, weights.region.box, periods), strict=True)
+    return torch.cat([table[:, :VARIANCE], reduce(Tensor.add, variances), *means], 1)
+
+
+def _on_circle(probs: Tensor, axis: range, period: int) -> tuple[Tensor, Tensor]:
+    """The Fréchet mean and the variance about it: [fields, 1].
+
+    Cutting the circle anywhere gives a law on a line; the right cut has the least variance.
+    """
+    places = torch.arange(axis.start, axis.stop, dtype=probs.dtype, device=probs.device)
+    moved, moment = ordered_cumsum(probs), ordered_cumsum(probs * places)
+    means = moment[:, -1:].add(moved, alpha=period)
+    # The variance at each cut, less what all cuts share, over twice the period.
+    spreads = moment.add(moved, alpha=period / 2).addcmul_(means, means, value=-0.5 / period)
+    mean = means.gather(1, spreads.argmin(1, keepdim=True))
+    # Rounding can move the cut across a slight mass, which only the variance would feel.
+    gaps = (places - mean + period / 2) % period - period / 2
+    return (mean + 0.5) % period - 0.5, ordered_cumsum(probs * gaps * gaps)[:, -1:]
 
 
 def expectation(weights: Tensor, table: Tensor, wanted: Tensor, values: Tensor) -> Tensor:
