@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 from math import inf
 from numbers import Integral, Real
-from typing import Any, TypeVar
-
-Choice = TypeVar("Choice")
+from typing import Any
 
 
 class InputError(ValueError):
@@ -31,7 +29,7 @@ class DirectedWarning(UserWarning):
     """A directed graph was taken as undirected."""
 
 
-def one_of(name: str, value: Choice, choices: Any) -> Choice:
+def one_of[Choice](name: str, value: Choice, choices: Any) -> Choice:
     """`value`, provided that it is among the choices, which are a `Literal` type."""
     if not isinstance(value, str) or value not in choices.__args__:
         raise InputError(f"{name} must be one of {', '.join(choices.__args__)}; got {value!r}")

@@ -62,7 +62,7 @@ def _route(field: Tensor, *options: *_Options) -> Tensor:
 
 
 def _differentiably(field: Tensor, *options: *_Options) -> Tensor:
-    return _BallSum.apply(field, *options)  # type: ignore[no-untyped-call]
+    return _BallSum.apply(field, *options)
 
 
 def _result_type(field: Tensor) -> torch.dtype:

@@ -58,10 +58,10 @@ class Counts:
 
     @classmethod
     def guess(cls, values: Reals, exposure: Reals, sign: int) -> Self:
-        rates, mean = values / exposure, (values.sum() + 0.5) / exposure.sum()
+        rates, mean = values / exposure, float((values.sum() + 0.5) / exposure.sum())
         if sign < 0:
             return cls(1.1 * mean, 0.5 * mean, 2.0)
-        return cls(0.7 * mean, mean + max(rates.std(), 0.1 * mean), 2.0)
+        return cls(0.7 * mean, mean + max(float(rates.std()), 0.1 * mean), 2.0)
 
     def log_ratios(self, values: Reals, exposure: Reals) -> Reals:
         gain = float(np.log(self.rate1 / self.rate0))

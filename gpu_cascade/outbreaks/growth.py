@@ -45,7 +45,7 @@ def with_growth(step: Counts, sample: Series) -> Counts | GrowingCounts:
         curves: Reals = sample.curves(stages).T.astype(float)
         chances = likelihoods(curves)
         arrived = np.log(chances @ usual_arrivals(chances)) + curves.max(1)
-        return arrived.sum() + stages[0][1].log_likelihood_before(values, exposure)
+        return float(arrived.sum()) + stages[0][1].log_likelihood_before(values, exposure)
 
     span = float(np.ptp(sample.times)) + step_of(sample.times)
     best = GrowingCounts(step.rate0, 2 * step.rate1, min(2 * step.shape, 256), span / 16)

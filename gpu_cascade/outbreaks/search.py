@@ -57,7 +57,7 @@ def _pilot(case: Case, even: list[Cells], lots: Reals) -> Fit:
     curves, times = case.series.curves(case.stages), case.series.times
     cells = around(case.metric, case.sites, hot_spots(curves, even), CELLS[0], lots)
     reached = cells.sizes @ come_by(sums := cells.sums(curves), None)
-    extent = cells.distances[np.isfinite(cells.distances)].max()
+    extent = float(cells.distances[np.isfinite(cells.distances)].max())
     first_signs = case.times[choose_prefixes(reached)[0] - 1]
     onset = onset_axis(times, first_signs) if case.onset is None else Axis.fixed(case.onset)
     speed = (

@@ -52,11 +52,11 @@ def most_likely(
             raise InputError(f"span must rise, got {span}")
 
     def height(theta: float) -> float:
-        return _log_likelihoods(evidence, law.log_probs_at([theta], shells)).sum()
+        return float(_log_likelihoods(evidence, law.log_probs_at([theta], shells)).sum())
 
     thetas, table = grid(law, shells, span)
     heights = _log_likelihoods(evidence, table).sum(0)
-    best = heights.argmax()
+    best = int(heights.argmax())
     around = thetas[max(best - 1, 0)], thetas[min(best + 1, len(thetas) - 1)]
     refined = minimize_scalar(lambda x: -height(x), bounds=around, options={"xatol": 1e-8}).x
     theta = float(max(thetas[best], refined, key=height))

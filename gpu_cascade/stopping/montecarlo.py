@@ -12,7 +12,7 @@ from ..kernels import Backend
 from ..kernels.limits import require_memory
 from ..model.signals import SignalLike
 from ..model.spaces.space import Space, as_space
-from ..simulation.comparisons import Label, part_of
+from ..simulation.comparisons import part_of
 from ..simulation.problem import Problem, RunOptions
 from ..simulation.runner import Tally, run_trials
 from ..simulation.runner.checkpoints import Columns, Folder
@@ -82,7 +82,7 @@ def monte_carlo(
     return run_rules(problem, rules, trials, keep)[0]
 
 
-def compare(
+def compare[Label](
     space: Space,
     signal: SignalLike,
     rules: Mapping[Label, Rule],

@@ -11,7 +11,7 @@ from ..intervals import Estimate, mean_and_error, t_interval
 from ..kernels.courses import ESTIMATE, Ends
 from ..model.spaces.lattice import Lattice
 from ..model.spaces.space import Objective, Space
-from ..simulation.comparisons import Label, summary_table
+from ..simulation.comparisons import summary_table
 from ..simulation.runner.checkpoints import Columns
 from ..simulation.totals import Totals
 
@@ -161,7 +161,7 @@ class Trials:
         return mean_and_error(self._sample(name))
 
 
-class Comparison(dict[Label, Trials]):
+class Comparison[Label](dict[Label, Trials]):
     """The trials of several rules on the same paths, by label."""
 
     def table(self, level: float = 0.95) -> "pd.DataFrame":

@@ -35,7 +35,7 @@ def with_gradients(
     """
     (_, region), table, log_scale, own, outliers = after
     kept = statistic if statistic.requires_grad else statistic.clone()  # its array may be reused
-    own = _Update.apply(before, kept, terms, (own, region, space, radius, backend))  # type: ignore[no-untyped-call]
+    own = _Update.apply(before, kept, terms, (own, region, space, radius, backend))
     weights = Fields(own if outliers is None else own + outliers, region)
     return FilterState(weights, table, log_scale, own, outliers)
 
@@ -46,7 +46,7 @@ def with_moments(state: FilterState, backend: Backend, dtype: torch.dtype) -> Fi
     if table.shape[1] == 1:
         chosen = kernels.pick(backend, values.device, bare := values.detach())
         table = chosen.moments(Fields(bare, region), dtype)
-    return state._replace(table=_Moments.apply(values, (table, region)))  # type: ignore[no-untyped-call]
+    return state._replace(table=_Moments.apply(values, (table, region)))
 
 
 class _Update(torch.autograd.Function):

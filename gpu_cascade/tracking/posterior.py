@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from math import ceil, inf
 from operator import add
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 import torch
 from torch import Tensor
@@ -25,14 +25,9 @@ from .marginals import Marginal
 from .nearby import Ball, likeliest_ball
 from .state import FilterState
 
-Value = TypeVar("Value")
 
-
-class lazy(cached_property[Value]):
-    """A cached property that keeps its gradient even if it is first read under `no_grad`.
-
-    It takes no lock, which in Python 3.11 would cost more than most of them.
-    """
+class lazy[Value](cached_property[Value]):
+    """A cached property that keeps its gradient even if it is first read under `no_grad`."""
 
     @overload
     def __get__(self, posterior: None, owner: type | None = None) -> Self: ...

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import wraps
 from math import ceil, inf, nan
-from typing import ClassVar, NamedTuple, TypeVar, cast
+from typing import ClassVar, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -20,7 +20,6 @@ from .base import Shape, Signal, sampling_device, seeded
 Parameter = float | Array
 """One number, or an array that broadcasts to the lattice's shape."""
 
-Method = TypeVar("Method", bound=Callable[..., object])
 
 _ANY, _POSITIVE = (-inf, inf), (0, inf)
 _WHOLE_IN_FLOAT32 = 2**24
@@ -40,7 +39,7 @@ class _Model(NamedTuple):
     std0: float | Tensor = 1.0
 
 
-def _cached_unless_learnt(method: Method) -> Method:
+def _cached_unless_learnt[Method: Callable[..., object]](method: Method) -> Method:
     @wraps(method)
     def cached(self: "Parametric", *arguments: object) -> object:
         if self.learnt:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +19,7 @@ from ...tensors import Array, Integers, Mask, Reals, as_tensor
 if TYPE_CHECKING:
     import networkx as nx
 
-GraphLike: TypeAlias = "Graph | nx.Graph[Any] | sparse.sparray | sparse.spmatrix | Array"
+type GraphLike = Graph | nx.Graph[Any] | sparse.sparray | sparse.spmatrix | Array
 """What `Graph` takes. An array is an `edge_index`; an object that has one serves too."""
 Rates = str | bool | Array | None
 """The rates or lengths of a graph's edges, as `Graph` takes them."""

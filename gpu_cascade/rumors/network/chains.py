@@ -134,7 +134,7 @@ class Chains:
             support=vectors(np.int32),
             headings=vectors(np.float32),
             scratch=vectors(np.float32),
-            proposed=vectors(np.int32, most),
+            proposed=vectors(np.int32, int(most)),
             floors=np.empty((2, nodes), np.float32),
         )
         self._ages = self._state.ages.reshape(nodes, CHAINS)

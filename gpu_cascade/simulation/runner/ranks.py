@@ -14,7 +14,7 @@ from functools import cache
 from multiprocessing import parent_process
 from secrets import token_hex
 from time import monotonic, sleep
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -31,9 +31,6 @@ _LONGEST_CHUNK = timedelta(days=7)
 _TALLY_SECONDS = 0.2
 _EVERYTHING = 2**50  # trials
 _HINT = "every rank must make the same call, unless it passes distributed=False"
-
-Value = TypeVar("Value")
-Array = TypeVar("Array", bound=np.ndarray)
 
 
 class Ranks(NamedTuple):
@@ -83,14 +80,14 @@ class Team:
         """A stage that all ranks leave at once. If it fails on one, it fails on all."""
         yield
 
-    def largest(self, values: Array) -> Array:
+    def largest[Array: np.ndarray](self, values: Array) -> Array:
         """Set each entry, in place, to its largest value on any rank."""
         return values
 
     def anywhere(self, held: NDArray[np.bool_]) -> NDArray[np.bool_]:
         return self.largest(held.astype(np.uint8)).view(bool)
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Each rank's value, which JSON must hold."""
         text = np.frombuffer(json.dumps(value).encode(), np.uint8)
         longest = self.largest(np.array([len(text)]))[0]
@@ -140,7 +137,7 @@ class _Distributed(Team):
             same = {"InputError": InputError, "OSError": OSError}.get(name, RuntimeError)
             raise same(f"rank {rank} failed: {message}")
 
-    def largest(self, values: Array) -> Array:
+    def largest[Array: np.ndarray](self, values: Array) -> Array:
         self._group.allreduce(torch.from_numpy(values), dist.ReduceOp.MAX).wait()
         return values
 
