@@ -88,7 +88,7 @@ def commands():
 EXPECTED = {
     "demo": "The variance rule stops at time",
     "simulate": r"500 trials (on|of each)(.|\n)* risk ",
-    "locate": "Most probable source: town07",
+    "locate": "90% credible set.* town07",
     "rumor": "90% credible set.* 14, ",
     "reproduce": r"(Lemmas 1 and 2|Table I): (.|\n)* 0\.\d+",
 }

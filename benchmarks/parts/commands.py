@@ -38,7 +38,11 @@ COMMANDS = {  # arguments -> what a right answer holds, then the aims when cold 
     f"{_SIMULATE} --trials 1000000": ("risk  48.", None, None),
     f"{_SIMULATE} --rule optimal": ("lie between 47.", None, None),
     "locate frames.npy": ("Probability of a cascade: over 0.99", None, None),
-    "locate frames.npy --signal bernoulli:0.05,0.5 --onset 0 --speed 1": ("Read 16", None, None),
+    "locate frames.npy --signal bernoulli:0.05,0.5 --onset 0 --speed 1 --front sharp": (
+        "Read 16",
+        None,
+        None,
+    ),
     _RUMOR: ("90% credible set", None, None),
     f"{_RUMOR} --method jordan": ("Best source by jordan", None, None),
     "reproduce collapse": ("Lemmas 1 and 2", None, None),

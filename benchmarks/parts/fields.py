@@ -179,7 +179,7 @@ def replaying(field: Field) -> Row:
     best = [sums.fastest_ball_sum(frames[:1], k) for k in range(len(frames))]
 
     def ours() -> Tensor:
-        return locate(frames, field.space, signal=signal, onset=0, speed=1).probs
+        return locate(frames, field.space, signal=signal, onset=0, speed=1, front="sharp").probs
 
     def theirs() -> Tensor:
         state = torch.zeros_like(frames[:1])

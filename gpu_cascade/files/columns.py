@@ -40,7 +40,7 @@ def open_table(
     `what` stands for a pandas frame in messages, and its index is a column if it says anything.
     """
     if isinstance(source, pd.DataFrame):
-        cells = _as_text(source, named)
+        cells = as_text(_with_index(source, named))
         label, headers = what, [(0, ",", _roles([x.strip() for x in cells.iloc[0]], named))]
     else:
         label, text = str(source), read_text(source)
@@ -73,12 +73,16 @@ def open_table(
     )
 
 
-def _as_text(frame: pd.DataFrame, named: Mapping[str, str]) -> pd.DataFrame:
-    """A frame's headings and cells as text, so that they are read just as a file's are."""
+def _with_index(frame: pd.DataFrame, named: Mapping[str, str]) -> pd.DataFrame:
     if any(frame.index.names) or not {"site", "time"} & set(_roles(list(map(str, frame)), named)):
         role = "time" if frame.index.dtype.kind in "iufM" else "site"
         names = [name or role for name in frame.index.names]
         frame = frame.reset_index(names=names, allow_duplicates=True)
+    return frame
+
+
+def as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame's headings and cells as text, so that they are read just as a file's are."""
     cells = frame.astype(str).where(frame.notna(), "").to_numpy(object)
     return pd.DataFrame(np.vstack([np.array(list(map(str, frame)), object), cells]))
 

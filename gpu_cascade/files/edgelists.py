@@ -48,7 +48,7 @@ def read_edge_list(
     text = COMMENT.sub("", text) if "#" in text or "%" in text else text
     text = _ATTRIBUTES.sub(r" \1" if rates else "", text) if "{" in heading else text
     table = read_table(path, columns, text) if columns else _find_table(path, text, remarks)
-    columns = columns or _ends(table.names)
+    columns = columns or end_columns(table.names)
 
     codes, names = table.distinct_among(columns)
     texts = names.tolist()
@@ -97,7 +97,7 @@ def _slips(nodes: list[str]) -> dict[str, list[str]]:
     }
 
 
-def _ends(names: Sequence[str]) -> list[str]:
+def end_columns(names: Sequence[str]) -> list[str]:
     """The two columns of nodes, if their names are usual ones."""
     found = [[name for name in names if is_named(end, name)] for end in _ENDS]
     return [each[0] for each in found] if list(map(len, found)) == [1, 1] else []
@@ -112,16 +112,16 @@ def _find_table(path: Path, text: str, remarks: list[str]) -> Table:
     rows = {number: split_cells(line, separator) for number, line in lines.items()}
     *above, last = rows.values()
     for number, row in zip(rows, above, strict=False):
-        if _ends(row) and len(row) == len(last):
+        if end_columns(row) and len(row) == len(last):
             return parse_table(path, text, number, separator, 2)
-        if _ends(row) and len(row) == len(last) - 1:
+        if end_columns(row) and len(row) == len(last) - 1:
             raise InputError(
                 f"{path}: its rows have one more cell than its header, such as a row name"
             )
 
     first = _first_edge(path, text, rows)
     for names in (split_cells(remark.lower(), separator) for remark in remarks):
-        if _ends(names) and len(names) == len(last):
+        if end_columns(names) and len(names) == len(last):
             return parse_table(path, text, first, separator, 2, names)
     seconds = {row[1] for number, row in rows.items() if number >= first and len(row) > 2}
     is_link = len(seconds) == 1 and len(rows) > 2 and not _NUMBER.fullmatch(min(seconds))

@@ -1,24 +1,24 @@
 """Recorded readings: a long or a wide table, arrival times, or a stack of frames."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
+import pandas as pd
 
 from ..errors import InputError
 from ..tensors import Array, Integers, Reals
-from .columns import Source, open_table
 from .layouts import Layout
 from .tables import Table, has_offset, looks_like_dates, parse_dates, parse_times
 
 _Cells = tuple[Integers, Reals, Table, str | None]
 """Each reading's site and time, a table with its `value`, and one time if they are dates."""
 
-_FORMS = ("site", "time", "value"), ("site", "time"), ("time",), ("site",)
+_FIRST_DAY = -719_162  # of the year 1
 _YEAR_AND_PERIOD = re.compile(r"(19|20)\d\d[0-5]\d")
 
 
@@ -72,7 +72,7 @@ class Record:
                 raise InputError(
                     f"the times are numbers, so --onset must be one: {text!r}"
                 ) from None
-            _check_periods([time, *(self.times or ())])
+            check_periods([time, *(self.times or ())])
             return time
         if not text or not looks_like_dates([text]) or np.isnan(day := parse_dates([text])[0][0]):
             raise InputError(
@@ -89,7 +89,11 @@ class Record:
         return f"{self.label}, frame {place[0]}, site ({', '.join(map(str, place[1:]))})"
 
 
-def _check_periods(times: Sequence[float]) -> None:
+def as_dates(days: Reals) -> pd.DatetimeIndex:
+    return pd.to_datetime(np.round(np.maximum(days, _FIRST_DAY) * 86400).astype(np.int64), unit="s")
+
+
+def check_periods(times: Sequence[float]) -> None:
     weeks = sorted(set(times))
     if (
         weeks[0] == 1
@@ -118,11 +122,8 @@ def read_stack(path: Path) -> np.ndarray:
     return stack
 
 
-def read_record(
-    source: Source, layout: Layout, named: Mapping[str, str], exposure: str | None
-) -> Record:
+def read_record(table: Table, layout: Layout, exposure: str | None) -> Record:
     """`exposure` names a column of a long table, or of the sites."""
-    table = open_table(source, "the readings", _FORMS[:1] if "value" in named else _FORMS, named)
     exposure = exposure and exposure.strip().lower()
     is_long = "site" in table and "time" in table
     if is_long and "value" not in table:
@@ -130,7 +131,7 @@ def read_record(
     sites, times, cells, date = (_long if is_long else _wide)(table, layout)
     values = cells.numbers("value")
     stamps, frames = np.unique(times, return_inverse=True)
-    _check_periods(stamps.tolist())
+    check_periods(stamps.tolist())
 
     rows = partial(Rows, layout.space.shape, layout.places[sites], frames, lines=cells.lines)
     if is_long and exposure and exposure in table:
@@ -158,7 +159,7 @@ def _exposures(table: Table, name: str, values: Reals) -> Reals:
     return found
 
 
-def _sites_of(table: Table, layout: Layout) -> Integers:
+def sites_of(table: Table, layout: Layout) -> Integers:
     codes, names = table.distinct("site")
     where = "the sites" if layout.table is None else layout.table.path
     table.refuse((sites := layout.find(names)[codes]) < 0, "site", f"is not in {where}")
@@ -166,7 +167,7 @@ def _sites_of(table: Table, layout: Layout) -> Integers:
 
 
 def _long(table: Table, layout: Layout) -> _Cells:
-    sites, (times, is_dated) = _sites_of(table, layout), table.times("time")
+    sites, (times, is_dated) = sites_of(table, layout), table.times("time")
     table.refuse_repeats([sites, times], "site and time")
     return sites, times, table, table.text("time").iloc[0] if is_dated else None
 
@@ -174,7 +175,7 @@ def _long(table: Table, layout: Layout) -> _Cells:
 def _wide(table: Table, layout: Layout) -> _Cells:
     """A row for each time and a column for each site, or the other way round."""
     key = "time" if "time" in table else "site"
-    headings, cells = table.others(key)
+    headings, cells = table.others(key, *layout.axes if key == "site" else ())
     if key == "time":
         sites, (times, is_dated) = layout.find(headings), table.times("time")
         if (sites < 0).any() or not len(sites):
@@ -186,7 +187,7 @@ def _wide(table: Table, layout: Layout) -> _Cells:
         table.refuse_repeats([times], "time")
         date, pairs = table.text("time").iloc[0], np.broadcast_arrays(sites, times[:, None])
     else:
-        sites = _sites_of(table, layout)
+        sites = sites_of(table, layout)
         table.refuse_repeats([sites], "site")
         times, is_dated, complaint = parse_times(headings)
         if np.isnan(times).any() or not len(times):
@@ -205,15 +206,17 @@ def _wide(table: Table, layout: Layout) -> _Cells:
 
 def _arrivals(table: Table, layout: Layout, exposure: str | None) -> Record:
     """A site that has no row, or no time, was not reported."""
-    sites, others = _sites_of(table, layout), table.others("site", "time")[0]
+    sites, others = sites_of(table, layout), table.others("site", "time", *layout.axes)[0]
     if exposure or (others and (len(set(sites)) < len(sites) or table.text("time").nunique() == 1)):
         raise InputError(
             f"{table.path} has no column value; name it, as in "
-            f"--columns value={(others or ['cases'])[0]}"
+            f"--columns value={(others or ['cases'])[0]}. If each row is a case, give --line-list"
         )
-    table.refuse_repeats([sites], "site, in a table of arrival times")
+    table.refuse_repeats(
+        [sites], "site, in a table of arrival times; if each row is a case, give --line-list"
+    )
     times, is_dated = table.times("time", may_miss=True)
-    _check_periods(np.unique(times[~np.isnan(times)]).tolist())
+    check_periods(np.unique(times[~np.isnan(times)]).tolist())
     frame = np.full(layout.space.shape, np.nan)
     frame.flat[layout.places[sites]] = times
     return Record(

@@ -206,6 +206,18 @@ class Table:
         displaced = {name: f"{name} (not used)" for name in names.values()}
         self.names = [(displaced | dict(names)).get(name, name) for name in self.names]
 
+    def take(self, rows: Integers) -> "Table":
+        part = copy(self)
+        part._codes, part.lines = self._codes[rows], self.lines[rows]
+        return part
+
+    def put(self, name: str, cells: list[str]) -> None:
+        """Add a column, to which any of the same name gives way."""
+        self.rename({f"new {name}": name})
+        codes, self._texts = pd.factorize(self._texts.append(pd.Index(cells)))
+        self._codes = np.c_[self._codes, codes[-len(cells) :]]
+        self.names, self._headings = [*self.names, name], [*self._headings, name]
+
     def others(self, *names: str) -> tuple[list[str], "Table"]:
         """The other headings as written, and their cells, row by row, as one column `value`."""
         is_filled = np.array((self._texts != "")[self._codes].any(0))

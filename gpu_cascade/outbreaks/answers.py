@@ -1,31 +1,29 @@
 """What `locate` says about a real outbreak."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, log
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import expit, xlogy
 from torch import Tensor
 
+from ..errors import InputError
 from ..files.layouts import Layout
+from ..files.records import Record, as_dates
 from ..intervals import TIE, credible_mask
 from ..model.spaces.irregular import Sites
 from ..tensors import Integers, Reals
-from .families import Ratios
 from .fits import Fit
+from .networks import fitted
+from .timelines import second_source, timeline, wind_around
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Time = float | pd.Timestamp
-
-PRIOR_ODDS = 1 / 19
-"""Of a cascade, so that pure noise shows one in at most about 5% of records."""
-
-_REPLAYED = 1 / 8, 1 / 4, 1 / 2, 1  # of the frames since the onset
-_FIRST_DAY = -719_162  # of the year 1
 
 
 class Range(NamedTuple):
@@ -38,9 +36,9 @@ class Range(NamedTuple):
     probs: Reals
 
     @staticmethod
-    def of(values: Reals, probs: Reals, as_dates: bool = False) -> "Range":
+    def of(values: Reals, probs: Reals, is_dated: bool = False) -> "Range":
         places = probs.cumsum().searchsorted([0.5, 0.05, 0.95]).clip(max=len(values) - 1)
-        shown = _dates(values) if as_dates else values
+        shown = as_dates(values) if is_dated else values
         median, low, high = shown[places].tolist()
         return Range(median, low, high, shown, probs)
 
@@ -52,6 +50,15 @@ class Stage(NamedTuple):
     estimate: object
     probability: float
     set_size: int
+
+
+class Wind(NamedTuple):
+    """A steady direction in which a front runs faster."""
+
+    towards: dict[str, float]
+    """A unit vector, by the name of each axis."""
+    ratio: float
+    """The speed in that direction, over that in the opposite one."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +73,7 @@ class Outbreak:
         (True, torch.Size([15, 15]))
     """
 
+    record: Record
     layout: Layout
     log_probs: Tensor
     onset: Range
@@ -75,9 +83,14 @@ class Outbreak:
     signal: object
     """As stated, or as learnt."""
     cascade_probability: float | None = None
-    """That arrivals depend on place at all. Below a half, `probs` fades into the prior."""
+    """Below a half, there is no `estimate`, and `probs` fades into the prior."""
     growth: float | None = None
     """The sites reached by the last frame, over those by the first. Near 1, nothing spreads."""
+    first_to_report: object = None
+    """The site that reports first. Of several, it is the one that reports most."""
+    largest_early: object = None
+    """The site that has reported most by the time that a tenth of everything has been reported."""
+    _fit: Fit | None = None
     _replay: Callable[[], Iterable[Stage]] = list
 
     def __repr__(self) -> str:
@@ -89,9 +102,35 @@ class Outbreak:
         return self.log_probs.exp()
 
     @property
+    def is_cascade(self) -> bool:
+        """Whether the record shows one, or a sharp front was stated."""
+        return self.cascade_probability is None or self.cascade_probability >= 0.5
+
+    @property
     def estimate(self) -> object:
-        """The name of the most probable site, or its index if sites have none."""
-        return self.layout.names(self._ranked[:1])[0]
+        """The name or else the index of the most probable site; None if there is no cascade."""
+        return self.layout.names(self._ranked[:1])[0] if self.is_cascade else None
+
+    @cached_property
+    def wind(self) -> Wind | None:
+        """None unless the arrivals fit one much better than none."""
+        if not (self._fit and self.is_cascade):
+            return None
+        shares, gain = wind_around(self._fit, self._ranked[0])
+        if gain <= max(fitted().limits["gain_of_wind"], 0):
+            return None
+        strength = float(np.linalg.norm(shares))
+        towards = dict(zip(self.layout.axes, (shares / strength).tolist(), strict=True))
+        return Wind(towards, (1 + strength) / (1 - strength))
+
+    @cached_property
+    def second_source(self) -> object:
+        """Near where a second introduction would be, if two fit much better than one; or None."""
+        if not (self._fit and self.is_cascade):
+            return None
+        place, gain = second_source(self._fit, self._ranked[0])
+        is_clear = gain > fitted().limits["gain_of_second"]
+        return self.layout.names(np.array([place]))[0] if is_clear else None
 
     @property
     def mode(self) -> Tensor:
@@ -135,6 +174,41 @@ class Outbreak:
         table = pd.DataFrame(columns)
         return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)
 
+    def arrivals(self) -> pd.DataFrame:
+        """Each `site`, its `distance` from the mode, and its `arrival` as its own readings suggest.
+
+        Sites that were not reached are left out, as are most far ones in a large space.
+        """
+        if not self._fit:
+            raise InputError("a sharp front gives no arrivals; they follow from its speed")
+        places, times, _ = timeline(self._fit)
+        places, times = places[np.isfinite(times)], times[np.isfinite(times)]
+        distances = self._fit.case.metric.between(self._ranked[:1], places)[0]
+        columns = {"site": self.layout.names(places), "distance": distances}
+        return pd.DataFrame(columns | {"arrival": as_dates(times) if self.record.date else times})
+
+    def figure(self) -> "Figure":
+        """The map with the 90% set, arrivals against distance, and the leading sites' curves."""
+        from .figures import draw_outbreak
+
+        return draw_outbreak(self)
+
+    def geojson(self) -> dict[str, object]:
+        """A point for each site, with its row of `table`. The sites must have a lat and a lon."""
+        if (points := self.layout.lat_lon()) is None:
+            raise InputError("GeoJSON needs sites with a lat and a lon")
+        rows = self.table().drop(columns=list(self.layout.axes)).to_dict("records")
+        ranks = np.argsort(-self.probs.flatten().numpy()[self.layout.places], kind="stable")
+        features = [
+            {
+                "type": "Feature",
+                "geometry": {"type": "Point", "coordinates": [lon - 360 * (lon > 180), lat]},
+                "properties": row if self.is_cascade else {"site": row["site"]},
+            }
+            for row, (lat, lon) in zip(rows, points[ranks].tolist(), strict=True)
+        ]
+        return {"type": "FeatureCollection", "features": features}
+
     @cached_property
     def history(self) -> list[Stage]:
         """The answer as the readings came in, under the signal learnt from them all."""
@@ -143,38 +217,3 @@ class Outbreak:
     @cached_property
     def _ranked(self) -> Integers:
         return np.argsort(-self.log_probs.flatten().numpy(), kind="stable")
-
-
-def _dates(days: Reals) -> pd.DatetimeIndex:
-    return pd.to_datetime(np.round(np.maximum(days, _FIRST_DAY) * 86400).astype(np.int64), unit="s")
-
-
-def conclude(layout: Layout, fit: Fit, stated: object, is_dated: bool) -> Outbreak:
-    case, cells, chance = fit.case, fit.cells, float(expit(fit.evidence + log(PRIOR_ODDS)))
-    shares = case.prior / np.maximum(np.bincount(cells.owners, case.prior), 1e-300)[cells.owners]
-    shares[cells.seeds] *= 1 + 1e-6 * (cells.sizes[: len(cells.seeds)] > 1)  # they speak for cells
-    probs = np.zeros(layout.space.size)
-    trust = np.interp(chance, (0.1, 0.5), (0, 1))
-    probs[case.sites] = (
-        trust * np.exp(fit.log_probs)[cells.owners] * shares + (1 - trust) * case.prior
-    )
-    log_probs = torch.from_numpy(xlogy(1, probs / probs.sum()).reshape(layout.space.shape))
-    onset, speed = ((x.axis.values, x.axis.spread(x.probs)) for x in (fit.onset, fit.speed))
-    times = case.series.times
-
-    def replay() -> Iterator[Stage]:
-        begun = min(int(times.searchsorted(cast(float, Range.of(*onset).median))), len(times) - 1)
-        for frames in sorted({begun + ceil((len(times) - begun) * share) for share in _REPLAYED}):
-            then = (
-                found
-                if frames == len(times)
-                else conclude(layout, fit.until(frames), stated, False)
-            )
-            time = _dates(times)[frames - 1] if is_dated else float(times[frames - 1])
-            yield Stage(time, then.estimate, then.mode_probability, int(then.credible_set().sum()))
-
-    growth = max(fit.reached[-1], 1) / max(fit.reached[-len(case.series.ends)], 1)
-    signal = stated if isinstance(case.family, Ratios) else case.family
-    ranges = Range.of(*onset, is_dated), Range.of(*speed)
-    found = Outbreak(layout, log_probs, *ranges, signal, chance, growth, replay)
-    return found

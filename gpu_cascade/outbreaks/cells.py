@@ -43,6 +43,11 @@ class Cells:
     def sizes(self) -> Integers:
         return np.bincount(self.owners)
 
+    def spread(self, probs: Reals, prior: Reals) -> Reals:
+        """The cells' probabilities, shared among their sites in proportion to a prior."""
+        shares = prior / np.maximum(np.bincount(self.owners, prior), 1e-300)[self.owners]
+        return probs[self.owners] * shares
+
     def sums(self, fields: Reals) -> Reals:
         """[rows, sites] -> [cells, rows]."""
         count = len(self.owners)

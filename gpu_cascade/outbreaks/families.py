@@ -19,6 +19,10 @@ _ARRIVAL_RATIO = 6.0
 
 
 class LearntSignal(Protocol):
+    @property
+    def falls(self) -> bool:
+        """Whether readings are lower after arrival."""
+
     def log_ratios(self, values: Reals, exposure: Reals) -> Reals: ...
 
     def refit(self, values: Reals, exposure: Reals, reached: Reals) -> Self:
@@ -32,6 +36,10 @@ class Detections:
     p0: float
     p1: float
 
+    @property
+    def falls(self) -> bool:
+        return self.p1 < self.p0
+
     @classmethod
     def guess(cls, values: Reals, sign: int) -> Self:
         low = ((values == (sign > 0)).sum() + 0.5) / (len(values) + 1) * 0.7
@@ -44,7 +52,7 @@ class Detections:
 
     def refit(self, values: Reals, exposure: Reals, reached: Reals) -> Self:
         p0, p1 = ((share @ values + 0.5) / (share.sum() + 1) for share in (1 - reached, reached))
-        p1 = max(p1, p0 + 0.02 * (1 - p0)) if self.p1 > self.p0 else min(p1, 0.98 * p0)
+        p1 = min(p1, 0.98 * p0) if self.falls else max(p1, p0 + 0.02 * (1 - p0))
         return replace(self, p0=float(p0), p1=float(p1))
 
 
@@ -55,6 +63,10 @@ class Counts:
     rate0: float
     rate1: float
     shape: float = inf
+
+    @property
+    def falls(self) -> bool:
+        return self.rate1 < self.rate0
 
     @classmethod
     def guess(cls, values: Reals, exposure: Reals, sign: int) -> Self:
@@ -70,20 +82,13 @@ class Counts:
         spread = np.log((self.shape + self.rate1 * exposure) / (self.shape + self.rate0 * exposure))
         return values * gain - (values + self.shape) * spread
 
-    def log_likelihood_before(self, values: Reals, exposure: Reals) -> float:
-        """If nothing had arrived, up to terms in the values alone."""
-        means, shape = self.rate0 * exposure, self.shape
-        terms = gammaln(values + shape) - gammaln(shape) + shape * np.log(shape)
-        return (terms + values * np.log(means) - (values + shape) * np.log(shape + means)).sum()
-
     def refit(self, values: Reals, exposure: Reals, reached: Reals) -> Self:
         rates, states = [], ((1 - reached, self.rate0), (reached, self.rate1))
         for share, rate in states:
             weights = share / (1 + rate * exposure / self.shape)
             typical = exposure.mean() * weights.sum() / max(share.sum(), 1e-9)
             rates.append((weights @ values + 0.5) / (weights @ exposure + typical + 0.5 / rate))
-        is_rise = self.rate1 > self.rate0
-        rates[1] = max(rates[1], 1.05 * rates[0]) if is_rise else min(rates[1], 0.95 * rates[0])
+        rates[1] = min(rates[1], 0.95 * rates[0]) if self.falls else max(rates[1], 1.05 * rates[0])
         distinct, counts = np.unique(values, return_counts=True)
 
         def height(shape: float) -> float:
@@ -108,6 +113,10 @@ class Readings:
     mean1: float
     scale0: float
     scale1: float
+
+    @property
+    def falls(self) -> bool:
+        return self.mean1 < self.mean0
 
     @classmethod
     def guess(cls, values: Reals, sign: int) -> Self:
@@ -149,6 +158,7 @@ class Arrivals:
     """
 
     reporting: float = 0.8
+    falls = False
 
     def log_ratios(self, values: Reals, exposure: Reals) -> Reals:
         silence = float(np.log(1 - self.reporting))
@@ -162,6 +172,8 @@ class Arrivals:
 @dataclass(frozen=True)
 class Ratios:
     """The values are log-likelihood ratios already."""
+
+    falls = False
 
     def log_ratios(self, values: Reals, exposure: Reals) -> Reals:
         return values

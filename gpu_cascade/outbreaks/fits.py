@@ -7,7 +7,7 @@ at most `MOST_EVIDENCE`. Early prefixes, with small fronts, then place the sourc
 """
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -21,8 +21,7 @@ from .cells import Cells
 from .families import LearntSignal
 from .fronts import ROUGHNESSES, Fronts, Roughness, likelihoods, usual_arrivals
 from .grids import Axis
-from .growth import GrowingCounts
-from .series import Series, Stages
+from .series import Series
 
 MOST_EVIDENCE = 14.0
 """In nats."""
@@ -42,33 +41,25 @@ class Case:
     sites: Integers
     series: Series
     prior: Reals
-    onset: float | None
+    onset: tuple[float, float] | None
+    """The earliest and the latest."""
     speed: float | None
     learns: bool
     """Whether the signal is to be fitted."""
     device: torch.device
-    family: LearntSignal | GrowingCounts
+    family: LearntSignal
     spacing: float
     roughness: Roughness = ROUGHNESSES[0]
     wind: tuple[float, ...] = ()
 
-    @cached_property
-    def stages(self) -> Stages:
-        return (
-            self.family.stages() if isinstance(self.family, GrowingCounts) else [(0, self.family)]
-        )
-
-    @cached_property
-    def times(self) -> Reals:
-        return self.series.arrival_times(self.stages)
+    def until(self, frames: int) -> "Case":
+        return replace(self, series=self.series.until(frames))
 
 
 class Timing(NamedTuple):
     axis: Axis
-    probs: Reals
-    """On its grid, if all the prefixes had one onset and speed."""
     wanted: Reals
-    """That and each prefix's own, which the next grid must serve."""
+    """On its grid: the posterior of the whole record and of each prefix, for the next grid."""
 
 
 class Fit(NamedTuple):
@@ -78,6 +69,8 @@ class Fit(NamedTuple):
     """Of the cells."""
     onset: Timing
     speed: Timing
+    timings: Reals
+    """[cells, onsets, speeds]: their posterior given each source."""
     evidence: float
     """The log Bayes factor of a cascade, against arrivals that do not depend on position."""
     arrivals: Reals
@@ -85,10 +78,15 @@ class Fit(NamedTuple):
     reached: Reals
     """The expected number of sites, by each bin."""
 
+    @property
+    def growth(self) -> float:
+        """The sites reached by the last frame, over those by the first."""
+        return float(max(self.reached[-1], 1) / max(self.reached[0], 1))
+
     def until(self, frames: int) -> "Fit":
         """The same, from only the first frames."""
-        case = replace(self.case, series=self.case.series.until(frames))
-        curves = self.cells.sums(case.series.curves(case.stages))
+        case = self.case.until(frames)
+        curves = self.cells.sums(case.series.curves(case.family))
         return fit_over_winds(case, self.cells, curves, None, self.onset.axis, self.speed.axis)
 
 
@@ -99,7 +97,9 @@ def shaped(case: Case, cells: Cells, curves: Reals, onset: Axis, speed: Axis) ->
 
     @cache
     def evidence(wind: tuple[float, ...], roughness: Roughness = case.roughness) -> float:
-        fronts = Fronts(cells.travel(wind), case.spacing, case.times, onsets, speeds, roughness)
+        fronts = Fronts(
+            cells.travel(wind), case.spacing, case.series.bin_times, onsets, speeds, roughness
+        )
         return float(log_sum((fronts.log_ratios(curves, case.device) + priors).ravel()))
 
     wind = calm = (0.0,) * len(cells.bearings)
@@ -142,7 +142,7 @@ def fit_once(
     reached = cells.sizes @ come_by(curves, None) if reached is None else reached
     onsets, speeds, usual = onset.grid(), speed.grid(), usual_arrivals(likelihoods(curves))
     fronts = Fronts(
-        cells.travel(case.wind), case.spacing, case.times, onsets, speeds, case.roughness
+        cells.travel(case.wind), case.spacing, case.series.bin_times, onsets, speeds, case.roughness
     )
     logs = xlogy(1, np.bincount(cells.owners, case.prior))
     timing = np.log(onsets.weights[:, None] * speeds.weights)
@@ -166,16 +166,15 @@ def fit_once(
     logs = logs - log_sum(logs)
 
     def timed(tempered: Reals) -> Reals:
-        """The posterior of the onset and speed."""
+        """The posterior of the onset and speed, given each source."""
         tempered = tempered + timing
-        totals = log_sum(tempered.reshape(len(logs), -1))
-        return np.tensordot(np.exp(logs), np.exp(tempered - totals[:, None, None]), 1)
+        return np.exp(tempered - log_sum(tempered.reshape(len(logs), -1))[:, None, None])
 
     joint = timed(np.tensordot(powers, scores[: len(powers)], 1))
-    wanted = (joint + np.mean(list(map(timed, map(np.multiply, worths, scores))), 0)) / 2
-    onset_probs, speed_probs = ((joint.sum(axis), wanted.sum(axis)) for axis in (1, 0))
+    apart = np.mean(list(map(timed, map(np.multiply, worths, scores))), 0)
+    wanted = np.tensordot(np.exp(logs), (joint + apart) / 2, 1)
     ratios = scores[len(powers) - 1][source := int(logs.argmax())]
     front = fronts.arrivals(source, *np.unravel_index(ratios.argmax(), ratios.shape))
     arrivals = (1 - fronts.jumps) * front + fronts.jumps * usual
-    timings = Timing(onset, *onset_probs), Timing(speed, *speed_probs)
-    return Fit(case, cells, logs, *timings, evidence, arrivals, reached)
+    timings = Timing(onset, wanted.sum(1)), Timing(speed, wanted.sum(0))
+    return Fit(case, cells, logs, *timings, joint, evidence, arrivals, reached)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch.nn.functional import embedding_bag
 
 from ..tensors import Integers, Reals, send
@@ -84,11 +83,16 @@ class Fronts:
         scales = roughness.jitter * np.sqrt(1 + roughness.near * np.exp(-logs))
         elapsed = times[:, None, None] - onsets.values[:, None]
         covered = np.log1p(2 / spacing * elapsed.clip(0) * speeds.values)
-        passed = expit((covered[:, None] - logs[:, None, None]) / scales[:, None, None])
+        # A chance of under exp(-20) would make subnormal products, which are slow.
+        odds = (covered.astype("f4")[:, None] - logs.astype("f4")[:, None, None]) / scales.astype(
+            "f4"
+        )[:, None, None]
+        passed = torch.from_numpy(odds.clip(-20, None, odds)).sigmoid_().numpy()
+        passed[:, 0], passed[:, -1] = 1, 0
         passed *= (elapsed >= 0)[:, None]
-        passed[:, logs == 0] = (elapsed >= 0)[:, None]
-        self._passed = passed.astype(np.float32)
+        self._passed = passed
         """[bins, rings, onsets, speeds]: the chance that the front has come."""
+        self._steps = np.diff(passed, axis=0, prepend=np.float32(0)).clip(0)
 
     def arrivals(self, source: int, onset: np.intp, speed: np.intp) -> Reals:
         """[cells, bins + 1]: the front's law of each cell's arrival bin."""
@@ -118,13 +122,12 @@ class Fronts:
         chances /= _predicted(chances)[:, None]
         quiet = max(np.log(chances[:, -1]).sum(), 0)  # that world may have no arrivals at all
         chances *= 1 - self.jumps
-        passed = self._passed[: chances.shape[1] - 1]
-        (cells, rings) = (len(curves), self._passed.shape[1])
-        law = np.diff(passed, axis=0, prepend=np.float32(0), append=np.float32(1))
-        law = np.where(law > 1e-12, law, 0).reshape(len(law), -1)  # subnormal products are slow
-        table = (
-            (send(chances.astype(np.float32), device) @ send(law, device)).add_(self.jumps).log_()
-        )
+        (cells, bins), passed = chances[:, :-1].shape, self._passed
+        law = np.concatenate([self._steps[:bins], 1 - passed[None, bins - 1]]).reshape(bins + 1, -1)
+        # The law sums to 1, so this adds the chance of a jump to every product.
+        with torch.autocast(device.type, enabled=False):
+            table = (send((chances + self.jumps).astype("f4"), device) @ send(law, device)).log_()
+        rings = passed.shape[1]
         rows = send(self._rings + rings * np.arange(cells), device)
         sums = embedding_bag(rows, table.view(cells * rings, -1), mode="sum")
         return sums.numpy(force=True).astype(float).reshape(cells, *passed.shape[2:]) - quiet

@@ -21,8 +21,9 @@ class Axis:
     interest: Reals
 
     @staticmethod
-    def fixed(value: float) -> "Axis":
-        return Axis(np.array([value]), np.ones(1), np.ones(1))
+    def even(low: float, high: float) -> "Axis":
+        values = np.linspace(low, high, _FINE if low < high else 1)
+        return Axis(values, np.full(len(values), 1 / len(values)), np.ones(len(values)))
 
     def grid(self) -> Grid:
         parts = self._parts

@@ -1,6 +1,8 @@
 """From the frames as given to a series, and the laws that its readings may have."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Literal, Protocol
 
 import numpy as np
@@ -122,7 +124,7 @@ class Intake:
         if stated:
             return [(series, Counts(*map(float, stated.parameters)))]
         every = [series] if cumulative else [series, *_other_readings(series, kind)]
-        return [(each, family) for each in every for family in _families(kind, _sample(each))]
+        return [guess for each in every for guess in _guesses(kind, each)]
 
     def _as_rates(self, series: Series, kind: str, cumulative: bool) -> Series:
         """Counts go with their exposure and the time they took; others are divided by those."""
@@ -230,14 +232,25 @@ def _other_readings(series: Series, kind: str) -> Iterator[Series]:
             )
 
 
-def _families(kind: str, sample: Series) -> list[LearntSignal]:
-    """Where fitting starts. Counts and detections are taken to fall only if they do overall."""
-    seen, values, exposure = sample.observed()
+def _guesses(kind: str, series: Series) -> Guesses:
+    """Where fitting starts. If counts or detections fall overall, a wave may have passed.
+
+    They may instead fall on arrival, but only if they are highest at first.
+    """
+    seen, values, exposure = _sample(series).observed()
     if kind == "readings":
-        return [Readings.guess(values, sign) for sign in (1, -1)]
-    is_late = seen.nonzero()[0] >= len(seen) / 2
-    early, late = (values[x].sum() / (exposure[x].sum() + 1e-300) for x in (~is_late, is_late))
-    signs = (1, -1) if late < 0.98 * early and is_late.any() else (1,)
-    if kind == "detections":
-        return [Detections.guess(values, sign) for sign in signs]
-    return [Counts.guess(values, exposure, sign) for sign in signs]
+        return [(series, Readings.guess(values, sign)) for sign in (1, -1)]
+    guess = (
+        partial(Detections.guess, values)
+        if kind == "detections"
+        else partial(Counts.guess, values, exposure)
+    )
+    quarters = 4 * seen.nonzero()[0] // len(seen)
+    totals, exposures = np.bincount(quarters, values), np.bincount(quarters, exposure)
+    rates = totals[exposures > 0] / exposures[exposures > 0]
+    found: Guesses = [(series, guess(1))]
+    if rates[-1] < 0.8 * rates.max():
+        found.append((replace(series, may_pass=True), guess(1)))
+    if rates[-1] < 0.98 * rates[0] and rates[0] > 0.9 * rates.max():
+        found.append((series, guess(-1)))
+    return found

@@ -4,62 +4,49 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from ..errors import InputError, one_of, real_number, whole_number
+from ..errors import InputError, one_of, real_number
 from ..files.columns import check_roles
-from ..files.layouts import Layout, read_layout
-from ..files.records import Record, read_record, site_exposure
+from ..files.layouts import Layout
+from ..files.outbreaks import read_outbreak, read_places
+from ..files.records import Record, site_exposure
 from ..files.tables import parse_times
 from ..kernels import Backend
 from ..model.signals import BadReading, SignalLike
-from ..model.spaces.irregular import lattice_metric
-from ..model.spaces.pairwise import MetricSpace
 from ..model.spaces.space import Space, as_space
 from ..progress import progress_bar
 from ..tensors import Array, Reals, as_tensor, resolve_device, to_widest
 from ..tracking.posterior import Posterior
-from ..tracking.state import single_prior
 from ..tracking.tracker import SourceTracker
-from .answers import Outbreak, conclude
-from .fits import Case
-from .intake import Intake, Kind, arrival_guesses, flat
-from .search import CELLS, search
+from .answers import Outbreak
+from .conclusions import locate_softly
+from .intake import Kind
+from .queries import Front, Query, onset_range
 
-Front = Literal["auto", "soft", "sharp"]
-
-
-class Query(NamedTuple):
-    """The arguments of `locate` that state the model, and say how to compute."""
-
-    signal: SignalLike | str | None
-    onset: object
-    speed: float | None
-    cumulative: bool | None
-    front: Front
-    seed: int
-    device: torch.device | str | None
-    backend: Backend
-    progress: bool
+Moment = float | str | date | np.datetime64
 
 
 def locate(
     frames: "Array | Iterable[Array] | pd.DataFrame | pd.Series[float]",
-    space: Space | pd.DataFrame,
+    space: Space | pd.DataFrame | None = None,
     *,
+    line_list: bool = False,
+    distances: pd.DataFrame | None = None,
+    flows: pd.DataFrame | None = None,
     signal: SignalLike | Kind | None = None,
-    onset: float | str | date | np.datetime64 | None = None,
+    onset: Moment | tuple[Moment, Moment] | None = None,
     speed: float | None = None,
     times: Sequence[float] | Array | None = None,
-    prior: Array | None = None,
+    prior: Array | str | None = None,
     cumulative: bool | None = None,
     exposure: Array | str | None = None,
     columns: Mapping[str, str] | None = None,
-    front: Front = "auto",
+    front: Front = "soft",
     seed: int = 0,
     device: torch.device | str | None = None,
     backend: Backend = "auto",
@@ -70,19 +57,24 @@ def locate(
     Args:
         frames: Readings of shape [time, *lattice] with NaN where unobserved, or a pandas table of
             readings. With `signal="arrivals"`, a time for each site.
-        space: The sites: a space such as a `Lattice`, or a pandas table of their places.
+        space: The sites: a space such as a `Lattice`, or a pandas table of their places. It may
+            be left out if the readings hold their own coordinates, or with `distances` or `flows`.
+        line_list: Whether each row of the table is one case.
+        distances: A table of distances between sites, with a row for each pair or square.
+        flows: The same for numbers of travellers, which give an effective distance.
         signal: The laws of a reading, or just their kind: "detections", "counts", "readings" or
             "arrivals". By default, the kind is told from the values.
-        onset: When the cascade began, as a time or a date.
+        onset: When the cascade began, as a time or a date; or the earliest and the latest.
         speed: The distance that its front covers in a unit of time, or with dates in a day.
         times: The time or date of each frame. By default, 0, 1, 2, ...
-        prior: A mask or weights over the sites, of shape [*lattice]. By default, uniform.
+        prior: A mask or weights over the sites, of shape [*lattice], or the name of a column of
+            the sites. By default, uniform.
         cumulative: Whether the values are running totals. By default, values that look so are
             refused.
         exposure: What counts grow with, such as people: an array, or the name of a column.
         columns: A dict from roles, such as "site" and "value", to the tables' own column names.
-        front: "soft" allows for jitter, jumps and drift, and "sharp" is the paper's exact model.
-            "auto" is sharp only if the signal, onset and speed are all stated.
+        front: "soft" allows for real spreading, as does "auto". "sharp" is the paper's exact model,
+            and needs the signal, onset and speed.
         seed: A whole number from which all the randomness follows.
         device: Where to compute. By default a soft front uses CUDA if there is a card, and a sharp
             one stays where the frames are.
@@ -100,24 +92,29 @@ def locate(
         >>> found = locate(frames, space)
         >>> bool(found.credible_mask(0.9)[6, 13]), found.cascade_probability > 0.99
         (True, True)
-        >>> locate(frames, space, signal=signal, onset=0, speed=1).mode
+        >>> locate(frames, space, signal=signal, onset=0, speed=1, front="sharp").mode
         tensor([ 6, 13])
     """
     named = check_roles(columns)
-    layout = (
-        read_layout(space, named) if isinstance(space, pd.DataFrame) else Layout.of(as_space(space))
-    )
-    frames = _aligned("the arrivals", frames, layout, np.nan)
-    prior = _aligned(
-        "prior", prior.astype(float) if isinstance(prior, pd.Series) else prior, layout, 0
-    )
+    if isinstance(space, pd.DataFrame | None):
+        layout = read_places(space, named, distances=distances, flows=flows)
+    elif distances is None and flows is None:
+        layout = Layout.of(as_space(space))
+    else:
+        raise InputError("a space has its own distances; give a table of sites, or none")
     column = exposure if isinstance(exposure, str) else None
     if isinstance(frames, pd.DataFrame):
         if times is not None:
             raise InputError("a table has its own times; leave out `times`")
-        record = read_record(frames, layout, named, column)
+        record, layout = read_outbreak(frames, layout, named, column, line_list)
+    elif layout is None or line_list:
+        raise InputError("a line list, or readings with no space, must be a pandas table")
     else:
+        frames = _aligned("the arrivals", frames, layout, np.nan)
         record = _from_arrays(frames, times, signal == "arrivals", site_exposure(layout, column))
+    prior = _aligned(
+        "prior", prior.astype(float) if isinstance(prior, pd.Series) else prior, layout, 0
+    )
     if exposure is not None and column is None:
         record = replace(record, exposure=_aligned("exposure", exposure, layout, np.nan))
     asked = Query(signal, onset, speed, cumulative, front, seed, device, backend, progress)
@@ -169,71 +166,28 @@ def _from_arrays(frames: Any, times: object, are_arrivals: bool, exposure: Reals
 
 
 def locate_record(
-    record: Record, layout: Layout, asked: Query, prior: Array | None = None
+    record: Record, layout: Layout, asked: Query, prior: Array | str | None = None
 ) -> Outbreak | Posterior:
     """Only sites that the layout lists can be the source."""
-    onset = None if asked.onset is None else real_number("onset", record.parse_onset(asked.onset))
     speed = None if asked.speed is None else real_number("speed", asked.speed, 0)
+    prior = layout.prior(prior) if isinstance(prior, str) else prior
     if (mask := layout.mask()) is not None and not mask.all():
         prior = mask if prior is None else as_tensor("prior", prior).cpu() * torch.from_numpy(mask)
-    is_plain = record.times is not None and not asked.cumulative and record.exposure is None
-    may_be_sharp = one_of("front", asked.front, Front) != "soft" and is_plain
     try:
-        if may_be_sharp and speed and not (isinstance(asked.signal, str | None) or onset is None):
-            tracker = SourceTracker(
-                layout.space, asked.signal, prior, speed=speed, backend=asked.backend
-            )
-            return _sharp(record, tracker, onset, asked)
-        if asked.front == "sharp":
-            raise InputError("a sharp front needs the signal, onset and speed, and plain readings")
-        return _soft(record, layout, asked._replace(speed=speed), onset, prior)
+        if one_of("front", asked.front, Front) != "sharp":
+            return locate_softly(record, layout, asked._replace(speed=speed), prior)
+        onset, signal = onset_range(record, asked.onset), asked.signal
+        is_plain = record.times is not None and not asked.cumulative and record.exposure is None
+        if isinstance(signal, str | None) or not (speed and onset and onset[0] == onset[1]):
+            raise InputError("a sharp front needs the signal, onset and speed")
+        if not is_plain or layout.has_flows:
+            raise InputError("a sharp front needs plain readings, and takes no flows")
+        tracker = SourceTracker(layout.space, signal, prior, speed=speed, backend=asked.backend)
+        return _sharp(record, tracker, onset[0], asked)
     except BadReading as bad:
         if record.label is None:
             raise
         raise InputError(f"{record.origin(bad.place)}: the value {bad.value} {bad.cause}") from None
-
-
-def _soft(
-    record: Record, layout: Layout, asked: Query, onset: float | None, prior: Array | None
-) -> Outbreak:
-    space, weights = layout.space, _weights(layout.space, prior)
-    signal, cumulative, device = asked.signal, asked.cumulative, resolve_device(asked.device)
-    if record.times is None:
-        if signal not in (None, "arrivals") or cumulative or record.exposure is not None:
-            raise InputError("arrival times take no signal or exposure, and are not cumulative")
-        arrivals = flat("the arrival times", record.frames, space)
-        sites = np.flatnonzero((weights > 0) | np.isfinite(arrivals))
-        readings = arrival_guesses(arrivals[sites])
-    elif signal == "arrivals":
-        raise InputError("a table of arrival times has the columns site and time, and no value")
-    else:
-        order = np.argsort(record.times).tolist()
-        intake = Intake(record.frames, order, np.sort(record.times), space, weights > 0)
-        sites, readings = intake.sites, intake.read(signal, cumulative, record.exposure)
-    if onset is not None and onset > readings[0][0].times[-1]:
-        raise InputError("there are no readings at or after the onset")
-
-    norms = (2, 1)[: space.ndim]  # on a lattice, the front may be round or a diamond
-    metrics = (
-        [space.metric]
-        if isinstance(space, MetricSpace)
-        else [lattice_metric(space, x) for x in norms]
-    )
-    known = weights[sites], onset, asked.speed, isinstance(signal, str | None), device
-    guesses = [
-        Case(metric, sites, series, *known, family, spacing)
-        for metric, spacing in ((metric, metric.spacing(sites)) for metric in metrics)
-        for series, family in readings
-    ]
-    with progress_bar("passes", len(guesses) + len(CELLS) - 1, asked.progress) as report:
-        fit = search(guesses, whole_number("seed", asked.seed), report)
-    return conclude(layout, fit, signal, record.date is not None)
-
-
-def _weights(space: Space, prior: Array | None) -> Reals:
-    values, region = single_prior(space, prior)
-    weights = region.spread(values.exp(), space.shape, 0).double().numpy(force=True).ravel()
-    return weights / weights.sum()
 
 
 def _sharp(record: Record, tracker: SourceTracker, onset: float, asked: Query) -> Posterior:

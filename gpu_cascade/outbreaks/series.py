@@ -1,7 +1,6 @@
 """A record's readings as one array, and what they say about when each site was reached."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -10,11 +9,7 @@ from numpy.typing import NDArray
 from ..tensors import Integers, Reals
 from .families import LearntSignal
 
-Stages = Sequence[tuple[float, LearntSignal]]
-"""How long after arrival each change in the law of the readings comes."""
-
 MOST_BINS = 128
-_EARLY = 24  # bins before the record
 _SAMPLED = 200_000  # readings from which a law is learnt
 _SUREST = 1e4  # of one reading's log-likelihood ratio
 
@@ -28,6 +23,8 @@ class Series:
     times: Reals
     exposure: Reals
     """Broadcasts to the values."""
+    may_pass: bool = False
+    """Whether a site's level may return to the usual one, as after a wave."""
 
     @cached_property
     def ends(self) -> Integers:
@@ -41,7 +38,7 @@ class Series:
 
     def at(self, sites: Integers | slice) -> "Series":
         exposure = self.exposure if self.exposure.shape[1] == 1 else self.exposure[:, sites]
-        return Series(self.values[:, sites], self.times, exposure)
+        return replace(self, values=self.values[:, sites], exposure=exposure)
 
     def sample(self, random: np.random.Generator) -> Integers:
         """Enough sites to learn a law from."""
@@ -59,29 +56,28 @@ class Series:
         )
 
     def until(self, frames: int) -> "Series":
-        return Series(self.values[:frames], self.times[:frames], self.exposure[:frames])
-
-    def arrival_times(self, stages: Stages) -> Reals:
-        """The end of each bin. Where the last stage comes late, some lie before the record."""
-        lead = stages[-1][0]
-        early = self.times[0] - np.linspace(
-            lead, 0, min(2 * len(stages), _EARLY) * (lead > 0), False
+        return Series(
+            self.values[:frames], self.times[:frames], self.exposure[:frames], self.may_pass
         )
-        return np.concatenate([early, self.times[self.ends - 1]])
 
-    def curves(self, stages: Stages) -> NDArray[np.float32]:
+    @cached_property
+    def bin_times(self) -> Reals:
+        """Of the last frame of each bin."""
+        return self.times[self.ends - 1]
+
+    def curves(self, family: LearntSignal) -> NDArray[np.float32]:
         """[bins + 1, sites]: the log-likelihood of arrival in each bin, against none at all."""
-        arrivals = self.arrival_times(stages)
-        # An arrival counts from the first frame of its bin.
-        arrivals[-len(self.ends) :] = self.times[np.r_[0, self.ends[:-1]]]
-        curves = np.zeros((len(arrivals) + 1, self.values.shape[1]), np.float32)
-        for delay, family in stages:
-            firsts, total = self.times.searchsorted(arrivals + delay), np.zeros(1, np.float32)
-            for frame in range(len(self.times) - 1, firsts[0] - 1, -1):
-                values, exposure = self.values[frame], self.exposure[frame % len(self.exposure)]
-                ratios = family.log_ratios(values, exposure).clip(-_SUREST, _SUREST)
-                total = total + np.where(np.isnan(values), 0, ratios)
-                curves[slice(*firsts.searchsorted([frame, frame + 1]))] += total
+        curves = np.zeros((len(self.ends) + 1, self.values.shape[1]), np.float32)
+        for frame, (values, row) in enumerate(zip(self.values, self.bins, strict=True)):
+            ratios = family.log_ratios(values, self.exposure[frame % len(self.exposure)])
+            curves[row] += np.where(np.isnan(values), 0, ratios.clip(-_SUREST, _SUREST))
+        lasting, passing = curves[-1], np.full_like(curves[-1], -np.inf)
+        for row in curves[-2::-1]:
+            if self.may_pass:  # it is as likely to last as to end, and then in any bin alike
+                passing = row + np.logaddexp(passing, -np.log(len(self.ends), dtype=np.float32))
+            row[:] = lasting = row + lasting
+            if self.may_pass:
+                row[:] = np.logaddexp(lasting, passing) - np.log(2)
         return curves
 
 

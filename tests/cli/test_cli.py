@@ -15,7 +15,7 @@ SHAPE, CORNER, DAYS = (5, 6), (10, -2), [0, 1, 3, 13]
 NAMES = ["NA", "007", *(f"s{k}" for k in range(2, 29)), "Forlì"]
 READINGS = np.random.default_rng(0).normal(size=(4, *SHAPE)).round(2)
 READINGS[1, 2, 3] = np.nan
-MODEL = ["--signal", "gaussian:0,0.8", "--speed", "0.4"]
+MODEL = ["--signal", "gaussian:0,0.8", "--speed", "0.4", "--front", "sharp"]
 
 
 def signals_text(time=str, separator=",", mark="."):

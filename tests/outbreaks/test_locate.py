@@ -9,7 +9,8 @@ FRAMES = np.random.default_rng(0).normal(size=(4, 30))
 
 
 def run(frames=FRAMES, **options):
-    return locate(frames, Lattice(30), **{"signal": LogRatio(), "onset": 0, "speed": 1} | options)
+    stated = {"signal": LogRatio(), "onset": 0, "speed": 1, "front": "sharp"}
+    return locate(frames, Lattice(30), **stated | options)
 
 
 def test_frames_are_taken_in_order_of_time_from_the_onset_on():

@@ -37,7 +37,10 @@ class Metric(Protocol):
         """The usual distance from one of these sites to the next."""
 
     def bearings(self, sites: Integers) -> Reals:
-        """[axes, sites, sites]: unit vectors from each to each. A graph has none."""
+        """[axes, sites, sites]: unit vectors from each to each.
+
+        On the globe the axes are north and east, and a graph has none.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +97,9 @@ class Points:
         places = self.coordinates[sites]
         steps = places - places[:, None]
         steps = steps - self.periods * np.round(steps / self.periods) if self.periods else steps
+        if self.globe:
+            east = np.cross([0, 0, 1], places)
+            steps = steps @ np.stack([np.cross(places, east), east], 2)
         return np.moveaxis(steps, 2, 0) / (np.linalg.norm(steps, axis=2) + 1e-300)
 
     @cached_property
@@ -115,6 +121,16 @@ class Paths:
 
     arcs: "Arcs"
 
+    @staticmethod
+    def effective(flows: "Arcs") -> "Paths":
+        """The effective distance of Brockmann and Helbing 2013, which differs by direction.
+
+        An arc's length is 1 - log P, where P is its share of all that leaves its origin.
+        """
+        rates = flows.matrix().data
+        shares = rates / np.bincount(flows.origins, rates)[flows.origins]
+        return Paths(flows._replace(rates=1 - np.log(shares)))
+
     @cached_property
     def diameter(self) -> float:
         """Twice the greatest distance from some node of each component."""
@@ -124,14 +140,17 @@ class Paths:
     def between(self, rows: Integers, columns: Integers) -> Reals:
         from ...kernels.graphs.search import search
 
-        def row(start: int) -> Reals:
+        def block(starts: Integers) -> Reals:
             if self.arcs.rates is not None:
-                return self._dijkstra(start)[columns]
-            hops = search(self.arcs, start).hops_to(self.arcs.nodes)[columns]
+                return self._dijkstra(starts)[:, columns]
+            hops = np.array(
+                [search(self.arcs, k).hops_to(self.arcs.nodes)[columns] for k in starts]
+            )
             return np.where(hops < 0, np.inf, hops)
 
-        found = map(row, rows) if len(self.arcs.ends) < 10**5 else each(row, rows)
-        return np.array(list(found)).reshape(len(rows), len(columns))
+        blocks = np.split(rows, range(step := 10**5 // self.arcs.nodes + 1, len(rows), step))
+        found = map(block, blocks) if len(self.arcs.ends) < 10**5 else each(block, blocks)
+        return np.concatenate(list(found)).reshape(len(rows), len(columns))
 
     def within(self, radius: float, most: int) -> Iterator[Integers]:
         from ...kernels.graphs.balls import pairs_within
