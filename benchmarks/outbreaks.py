@@ -146,6 +146,7 @@ def real(data: Path) -> None:
     for event, first, last, readings, sites in events.windows(data):
         found = locate(readings, sites, **event.options, device="cpu")
         rows.append(row := judge(found, found.layout.places[found.layout.find([event.origin])[0]]))
+        row["outbreak"] = event.name
         chance = f"{found.cascade_probability:.2f}"
         print(
             f"| {event.name} | {first} | {last} | {chance} | {row['set']:,} |",
@@ -154,7 +155,7 @@ def real(data: Path) -> None:
         )
     table = pd.DataFrame(rows)
     print(f"\n{table.covered.sum()} of {len(table)} sets hold the origin. Median errors:")
-    print(table[["error", "first", "largest"]].median().round(1).to_dict())
+    print(table.groupby("outbreak")[["error", "first", "largest"]].median().round(1))
 
 
 def main(
