@@ -82,7 +82,7 @@ def _matrix_market(text: str, rates: str | None) -> Graph:
         raise ValueError(f"the size line, with rows, columns and entries, is missing: {size[0]!r}")
     rows, columns, entries, *_ = mminfo(BytesIO(text.encode()))
     Graph.check_size(max(rows, columns), entries)
-    matrix = coo_array(mmread(BytesIO(text.encode())))
+    matrix = coo_array(mmread(BytesIO(text.encode()), spmatrix=False))
     return Graph(matrix, rates=True if rates else None, nodes=map(str, range(1, rows + 1)))
 
 

@@ -142,7 +142,8 @@ def shape(parents, protected, distances):
 def test_snapshots_have_the_exact_law(path, degree, apart):
     whole, law = histories.regular_tree(degree, 5), Counter()
     protector = next(v for v, hops in nx.shortest_path_length(whole, 0).items() if hops == apart)
-    hops, above = nx.shortest_path_length(whole, protector), dict(nx.bfs_predecessors(whole, 0))
+    hops = nx.shortest_path_length(whole, protector)
+    above = {child: parent for parent, child in nx.bfs_edges(whole, 0)}
     laws = histories.snapshot_laws(whole, 0, protector)
     for (sick, safe), mass in next(x for size, x in enumerate(laws, 1) if size == 5).items():
         nodes = sorted(sick | safe)

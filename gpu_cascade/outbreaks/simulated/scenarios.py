@@ -27,7 +27,7 @@ class Scenario(NamedTuple):
     sources: int = 1
 
 
-_CHOICES: dict[str, Mapping[Any, float]] = {
+_CHOICES: dict[str, Mapping[str, float]] = {
     "layout": {"scattered": 0.68, "grid": 0.16, "graph": 0.16},
     "spread": {"front": 0.3, "jumps": 0.27, "sir": 0.27, "none": 0.16},
     "curve": {"step": 0.28, "drop": 0.04, "pulse": 0.1, "growth": 0.18, "wave": 0.4},
