@@ -29,6 +29,11 @@ class DirectedWarning(UserWarning):
     """A directed graph was taken as undirected."""
 
 
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that a file cannot steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def one_of[Choice](name: str, value: Choice, choices: Any) -> Choice:
     """`value`, provided that it is among the choices, which are a `Literal` type."""
     if not isinstance(value, str) or value not in choices.__args__:

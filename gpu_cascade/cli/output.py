@@ -8,6 +8,8 @@ from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..errors import printable as printable
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -15,11 +17,6 @@ Row = dict[str, Any]
 """Named values of any kind: a row of a table, a JSON object, or arguments to pass on."""
 
 _LISTED = 8
-
-
-def printable(text: str) -> str:
-    """Text with its control characters spelt out, so that a file cannot steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def note(text: str) -> None:

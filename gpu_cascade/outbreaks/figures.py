@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from ..errors import printable
 from ..files.layouts import Layout
 from ..files.records import as_dates
 from ..tensors import Integers, Reals, as_tensor
@@ -42,9 +43,7 @@ def draw_outbreak(found: "Outbreak") -> Figure:
 
 
 def _label(name: object) -> str:
-    """With any control characters spelt out."""
-    text = str(tuple(name) if isinstance(name, list) else name)
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return printable(str(tuple(name) if isinstance(name, list) else name))
 
 
 def _at_sites(found: "Outbreak") -> tuple[Reals, np.ndarray]:

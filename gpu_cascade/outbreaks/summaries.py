@@ -25,9 +25,9 @@ class Summaries(NamedTuple):
     of_record: Reals
 
 
-def summarise(activity: Activity, metric: Metric, sites: Integers, seed: int = 0) -> Summaries:
+def summarise(activity: Activity, metric: Metric, sites: Integers) -> Summaries:
     foci = [activity.largest_early(x) for x in (1e-4, 0.003, 0.03, 0.2)] * (len(sites) > MOST_CELLS)
-    lots = np.random.default_rng(seed).random(len(sites))
+    lots = np.random.default_rng(0).random(len(sites))
     cells = around(metric, sites, np.array(foci), MOST_CELLS, lots)
     own = activity.at(cells.seeds)
     amounts, count = own.amounts.astype(float), len(cells.seeds)

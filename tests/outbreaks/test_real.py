@@ -35,6 +35,7 @@ def test_a_wave_that_has_passed_is_read_by_its_rise(data):
     [
         ("Ebola", (0, 20 / 98)),
         ("Ebola", (0, 45 / 98)),
+        pytest.param("Ebola", (45 / 98,), marks=pytest.mark.xfail(reason="too sure this late")),
         ("Seals", (100 / 268,)),
         ("COVID-19", (0, 5 / 66)),
         ("COVID-19", (21 / 66,)),
